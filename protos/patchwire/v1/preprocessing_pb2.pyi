@@ -1,0 +1,222 @@
+from patchwire.v1 import recipe_pb2 as _recipe_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Media(_message.Message):
+    __slots__ = ("data", "upload_bytes", "name", "pixel_shape", "frame_bytes")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PIXEL_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    FRAME_BYTES_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    upload_bytes: int
+    name: str
+    pixel_shape: _containers.RepeatedScalarFieldContainer[int]
+    frame_bytes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, data: _Optional[bytes] = ..., upload_bytes: _Optional[int] = ..., name: _Optional[str] = ..., pixel_shape: _Optional[_Iterable[int]] = ..., frame_bytes: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class SharedMemory(_message.Message):
+    __slots__ = ("token", "required")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    REQUIRED_FIELD_NUMBER: _ClassVar[int]
+    token: bytes
+    required: bool
+    def __init__(self, token: _Optional[bytes] = ..., required: bool = ...) -> None: ...
+
+class ProcessRequest(_message.Message):
+    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory")
+    MEDIA_FIELD_NUMBER: _ClassVar[int]
+    PRESET_FIELD_NUMBER: _ClassVar[int]
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    media: Media
+    preset: str
+    recipe: _recipe_pb2.Recipe
+    seed: int
+    request_id: str
+    batch_frames: int
+    shared_memory: SharedMemory
+    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ...) -> None: ...
+
+class ProcessResponse(_message.Message):
+    __slots__ = ("header", "chunk", "trailer")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    chunk: bytes
+    trailer: Trailer
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
+
+class ProcessUploadRequest(_message.Message):
+    __slots__ = ("request", "chunk")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    request: ProcessRequest
+    chunk: bytes
+    def __init__(self, request: _Optional[_Union[ProcessRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class ProcessUploadResponse(_message.Message):
+    __slots__ = ("header", "chunk", "trailer")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    chunk: bytes
+    trailer: Trailer
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
+
+class Header(_message.Message):
+    __slots__ = ("plan", "request_id", "shared_memory_offsets")
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    plan: Plan
+    request_id: str
+    shared_memory_offsets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Trailer(_message.Message):
+    __slots__ = ("timings",)
+    class TimingsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    TIMINGS_FIELD_NUMBER: _ClassVar[int]
+    timings: _containers.ScalarMap[str, float]
+    def __init__(self, timings: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "stored_shape")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    STORED_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    stored_shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., stored_shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Plan(_message.Message):
+    __slots__ = ("tensors", "kind", "format", "source_size", "output_size", "exact", "num_tokens", "patch_grid", "frame_count", "frame_indices", "seed", "pixel_aspect_ratio", "steps", "warnings")
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    FORMAT_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_SIZE_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    NUM_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    PATCH_GRID_FIELD_NUMBER: _ClassVar[int]
+    FRAME_COUNT_FIELD_NUMBER: _ClassVar[int]
+    FRAME_INDICES_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    PIXEL_ASPECT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
+    kind: str
+    format: str
+    source_size: _recipe_pb2.Size
+    output_size: _recipe_pb2.Size
+    exact: bool
+    num_tokens: int
+    patch_grid: _recipe_pb2.Size
+    frame_count: int
+    frame_indices: _containers.RepeatedScalarFieldContainer[int]
+    seed: int
+    pixel_aspect_ratio: float
+    steps: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., kind: _Optional[str] = ..., format: _Optional[str] = ..., source_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., output_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., exact: bool = ..., num_tokens: _Optional[int] = ..., patch_grid: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., frame_count: _Optional[int] = ..., frame_indices: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., pixel_aspect_ratio: _Optional[float] = ..., steps: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PlanRequest(_message.Message):
+    __slots__ = ("media", "preset", "recipe", "seed", "request_id")
+    MEDIA_FIELD_NUMBER: _ClassVar[int]
+    PRESET_FIELD_NUMBER: _ClassVar[int]
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    media: Media
+    preset: str
+    recipe: _recipe_pb2.Recipe
+    seed: int
+    request_id: str
+    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class PlanResponse(_message.Message):
+    __slots__ = ("plan",)
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    plan: Plan
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
+
+class PlanUploadRequest(_message.Message):
+    __slots__ = ("request", "chunk")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    request: PlanRequest
+    chunk: bytes
+    def __init__(self, request: _Optional[_Union[PlanRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class PlanUploadResponse(_message.Message):
+    __slots__ = ("plan",)
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    plan: Plan
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
+
+class InfoRequest(_message.Message):
+    __slots__ = ("request_id",)
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    request_id: str
+    def __init__(self, request_id: _Optional[str] = ...) -> None: ...
+
+class InfoResponse(_message.Message):
+    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries")
+    class LimitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class LibrariesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_ID_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    WORKER_RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    KERNELS_FIELD_NUMBER: _ClassVar[int]
+    JPEG_DECODER_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    PRESETS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    LIBRARIES_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    instance_id: str
+    workers: int
+    busy_workers: int
+    worker_restarts: int
+    kernels: str
+    jpeg_decoder: str
+    shared_memory: bool
+    presets: _containers.RepeatedScalarFieldContainer[str]
+    limits: _containers.ScalarMap[str, int]
+    libraries: _containers.ScalarMap[str, str]
+    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ...) -> None: ...

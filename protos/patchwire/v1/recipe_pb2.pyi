@@ -1,0 +1,106 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Recipe(_message.Message):
+    __slots__ = ("frames", "patches", "scale", "cover", "fit", "resize", "sampling", "resampler", "decode")
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    PATCHES_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    COVER_FIELD_NUMBER: _ClassVar[int]
+    FIT_FIELD_NUMBER: _ClassVar[int]
+    RESIZE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    RESAMPLER_FIELD_NUMBER: _ClassVar[int]
+    DECODE_FIELD_NUMBER: _ClassVar[int]
+    frames: Frames
+    patches: Patches
+    scale: Scale
+    cover: Buckets
+    fit: Buckets
+    resize: Resize
+    sampling: FrameSampling
+    resampler: str
+    decode: Decode
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ...) -> None: ...
+
+class Frames(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Patches(_message.Message):
+    __slots__ = ("patch_size",)
+    PATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    patch_size: int
+    def __init__(self, patch_size: _Optional[int] = ...) -> None: ...
+
+class Size(_message.Message):
+    __slots__ = ("height", "width")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    width: int
+    def __init__(self, height: _Optional[int] = ..., width: _Optional[int] = ...) -> None: ...
+
+class Scale(_message.Message):
+    __slots__ = ("scale", "max_long_edge", "filter")
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    MAX_LONG_EDGE_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    scale: float
+    max_long_edge: int
+    filter: str
+    def __init__(self, scale: _Optional[float] = ..., max_long_edge: _Optional[int] = ..., filter: _Optional[str] = ...) -> None: ...
+
+class Buckets(_message.Message):
+    __slots__ = ("buckets", "filter")
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    buckets: _containers.RepeatedCompositeFieldContainer[Size]
+    filter: str
+    def __init__(self, buckets: _Optional[_Iterable[_Union[Size, _Mapping]]] = ..., filter: _Optional[str] = ...) -> None: ...
+
+class Resize(_message.Message):
+    __slots__ = ("size", "filter")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    size: Size
+    filter: str
+    def __init__(self, size: _Optional[_Union[Size, _Mapping]] = ..., filter: _Optional[str] = ...) -> None: ...
+
+class FrameSampling(_message.Message):
+    __slots__ = ("num_frames", "mode", "window", "seed", "fps", "indices", "start_seconds", "end_seconds")
+    NUM_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    FPS_FIELD_NUMBER: _ClassVar[int]
+    INDICES_FIELD_NUMBER: _ClassVar[int]
+    START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    END_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    num_frames: int
+    mode: str
+    window: int
+    seed: int
+    fps: float
+    indices: _containers.RepeatedScalarFieldContainer[int]
+    start_seconds: float
+    end_seconds: float
+    def __init__(self, num_frames: _Optional[int] = ..., mode: _Optional[str] = ..., window: _Optional[int] = ..., seed: _Optional[int] = ..., fps: _Optional[float] = ..., indices: _Optional[_Iterable[int]] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ...) -> None: ...
+
+class Decode(_message.Message):
+    __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index")
+    APPLY_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
+    COMPOSITE_TRANSPARENCY_FIELD_NUMBER: _ClassVar[int]
+    SCALE_16_BIT_FIELD_NUMBER: _ClassVar[int]
+    CONVERT_ICC_FIELD_NUMBER: _ClassVar[int]
+    TRUST_INDEX_FIELD_NUMBER: _ClassVar[int]
+    apply_orientation: bool
+    composite_transparency: bool
+    scale_16_bit: bool
+    convert_icc: bool
+    trust_index: bool
+    def __init__(self, apply_orientation: bool = ..., composite_transparency: bool = ..., scale_16_bit: bool = ..., convert_icc: bool = ..., trust_index: bool = ...) -> None: ...
