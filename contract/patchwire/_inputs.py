@@ -1,0 +1,191 @@
+"""Turns whatever a caller passes as media into a Source."""
+
+import base64
+import binascii
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from urllib.parse import unquote_to_bytes
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire import _extras
+from patchwire._source import Source
+from patchwire.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Picture: TypeAlias = "bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | Image | NDArray[Any]"
+Media: TypeAlias = "Picture | Sequence[Picture]"
+
+_EXIF_ORIENTATION = 0x0112
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
+_TIFF_MODES = ("CMYK", "LAB", "I", "F", "I;16L")
+_SPOOL_IN_MEMORY_BYTES = 16 << 20
+
+
+@contextmanager
+def open_media(media: Media, name: str = "") -> Iterator[Source]:
+    """`name` is for media that has none of its own."""
+    with ExitStack() as opened:
+        if isinstance(media, list | tuple):
+            yield _from_frames(media, name)
+        else:
+            yield _from_one(media, name, opened)
+
+
+def _from_one(media: object, name: str, opened: ExitStack) -> Source:
+    if isinstance(media, bytes | bytearray | memoryview):
+        return Source.of(bytes(media), name)
+    if isinstance(media, str) and media[:5].lower() == "data:":
+        return Source.of(_decode_data_uri(media), name)
+    if isinstance(media, str | os.PathLike):
+        path = os.fsdecode(media)
+        return _from_file(opened.enter_context(_open_path(path)), path, opened)
+    if _is_pillow_image(media):
+        return _from_pillow(media, name)
+    if hasattr(media, "read"):
+        own_name = getattr(media, "name", None)
+        return _from_file(media, own_name if isinstance(own_name, str) else name, opened)
+    if hasattr(media, "__array__"):
+        return _from_array(media, name)
+    raise _invalid(
+        f"media is {type(media).__name__}, but it must be bytes, a path, a binary file, a data: URI, "
+        "a Pillow image, a uint8 array or a list of frames"
+    )
+
+
+def _decode_data_uri(uri: str) -> bytes:
+    header, comma, payload = uri.partition(",")
+    if not comma:
+        raise _invalid("the data: URI has no comma: its form is data:image/png;base64,...")
+    data = unquote_to_bytes(payload)
+    if not header.lower().endswith(";base64"):
+        return data
+    data = b"".join(data.split()).rstrip(b"=")
+    try:
+        return base64.b64decode(data + b"=" * (-len(data) % 4), altchars=b"-_", validate=True)
+    except binascii.Error as error:
+        raise _invalid(f"the data: URI is not valid base64 ({error}): encode the file again") from None
+
+
+def _open_path(path: str) -> IO[bytes]:
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", path):
+        raise _invalid(f"{path[:200]} is a URL, and patchwire never downloads: fetch it and pass its bytes")
+    try:
+        return Path(path).open("rb")
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InvalidArgument(f"cannot read {path[:300]}: {cause}. Check the path", "UNREADABLE_FILE") from None
+
+
+def _from_file(file: Any, name: str, opened: ExitStack) -> Source:
+    """Like Pillow, reads a file from its start if it can seek."""
+    name = name.encode(errors="replace").decode()
+    if isinstance(file, io.TextIOBase):
+        raise _invalid(f'{name or "the file"} is open as text: open it with "rb"')
+    try:
+        if not (hasattr(file, "seekable") and file.seekable()):
+            spool = opened.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES))  # noqa: SIM115
+            shutil.copyfileobj(file, spool)
+            file = spool
+        file.seek(0, io.SEEK_END)
+        return Source(file, file.tell(), name)
+    except (OSError, ValueError) as error:
+        raise InvalidArgument(f"cannot read {name or 'the file'}: {error}", "UNREADABLE_FILE") from None
+
+
+def _from_array(array: object, name: str) -> Source:
+    try:
+        pixels = np.asarray(array)
+    except (TypeError, RuntimeError) as error:
+        raise _invalid(f"{name or 'the array'} cannot be read by NumPy: {error}") from None
+    if pixels.dtype != np.uint8 or pixels.ndim not in (3, 4) or pixels.shape[-1] != 3 or not pixels.size:
+        raise _invalid(
+            f"{name or 'the array'} is {pixels.dtype}{list(pixels.shape)}, but pixels must be uint8 "
+            "[H, W, 3] or [F, H, W, 3] with no empty axis: convert it, or pass an encoded file as bytes"
+        )
+    return Source(np.ascontiguousarray(pixels).reshape(-1).data, pixels.size, name, pixels.shape)
+
+
+def _is_pillow_image(media: object) -> "TypeGuard[Image]":
+    # A caller that holds an image has imported Pillow already.
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(media, module.Image)
+
+
+def _from_pillow(image: "Image", name: str) -> Source:
+    try:
+        image.load()
+        has_metadata = _orientation(image) != 1 or "transparency" in image.info or image.info.get("icc_profile")
+        if image.mode == "RGB" and not has_metadata:
+            return _from_array(image, name)
+        return Source.of(_encode_losslessly(image), name)
+    except InvalidArgument:
+        raise
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InvalidArgument(f"{name or 'the Pillow image'} cannot be read: {error}", "CORRUPT_MEDIA") from None
+
+
+def _orientation(image: "Image") -> object:
+    try:
+        return image.getexif().get(_EXIF_ORIENTATION, 1)
+    except Exception:  # Damaged EXIF fails in many ways, and spoils no pixel.
+        return 1
+
+
+def _encode_losslessly(image: "Image") -> bytes:
+    """Keeps what the recipe's Decode acts on, so that an image gives what its file would."""
+    from PIL.Image import Exif
+
+    exif = Exif()
+    if (orientation := _orientation(image)) in range(2, 9):
+        exif[_EXIF_ORIENTATION] = orientation
+    profile = image.info.get("icc_profile")
+    if image.mode not in _PNG_MODES + _TIFF_MODES:
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    file = io.BytesIO()
+    if image.mode in _TIFF_MODES:
+        image.save(file, "TIFF", exif=exif, icc_profile=profile, compression="raw")
+    else:
+        image.save(file, "PNG", exif=exif, icc_profile=profile, compress_level=0)
+    return file.getvalue()
+
+
+def _from_frames(frames: Sequence[object], name: str) -> Source:
+    if not frames:
+        raise InvalidArgument("the list of frames is empty: pass at least one", "EMPTY_MEDIA")
+    parts = []
+    for index, frame in enumerate(frames):
+        with ExitStack() as opened:
+            part = _from_one(frame, f"frame {index}", opened)
+            if len(part.pixel_shape) == 4:
+                raise _invalid(f"frame {index} is {list(part.pixel_shape)}, but a frame must be [H, W, 3]")
+            parts.append((part.read(), part.pixel_shape))
+    shape = parts[0][1]
+    if shape and all(other == shape for _, other in parts):
+        pixels = b"".join(data for data, _ in parts)
+        return Source(pixels, len(pixels), name, (len(parts), *shape))
+    files = [_encode_pixels(data, shape) if shape else data for data, shape in parts]
+    lengths = tuple(map(len, files))
+    return Source(b"".join(files), sum(lengths), name, frame_bytes=lengths)
+
+
+def _encode_pixels(data: bytes | memoryview, shape: tuple[int, ...]) -> bytes:
+    _extras.require("server", "a list of frames of mixed sizes or kinds", "PIL")
+    from PIL.Image import fromarray
+
+    return _encode_losslessly(fromarray(np.frombuffer(data, np.uint8).reshape(shape)))
+
+
+def _invalid(message: str) -> InvalidArgument:
+    return InvalidArgument(message, "INVALID_MEDIA")

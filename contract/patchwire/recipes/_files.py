@@ -1,0 +1,154 @@
+"""Recipes as TOML and JSON. The keys are the arguments of the functions and classes that build them."""
+
+import codecs
+import inspect
+import json
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from patchwire import _checks
+from patchwire.errors import InvalidArgument
+from patchwire.recipes._recipe import PRESETS, Decode, Patches, Recipe, RecipeLike, frames, inkling, preset
+from patchwire.recipes._resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Cover, Fit, Resize, Resizing, Scale
+from patchwire.recipes._sampling import FrameSampling
+
+FORMAT_VERSION = 1
+
+_Built = TypeVar("_Built")
+_BUILDERS: dict[str, Callable[..., Recipe]] = {"inkling": inkling, "frames": frames}
+_RESIZE_MODES: dict[str, Callable[..., Resizing]] = {"cover": Cover, "fit": Fit, "resize": Resize, "scale": Scale}
+_NAMED_BUCKETS = {"image": IMAGE_BUCKETS, "video": VIDEO_BUCKETS}
+_MAX_FILE_BYTES = 8 << 20
+
+
+def resolve(recipe: RecipeLike) -> Recipe:
+    """The recipe that an object, a preset's name or a file stands for."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    if isinstance(recipe, str):
+        is_path = "." in recipe or os.sep in recipe or os.path.isfile(recipe)  # noqa: PTH113 (never raises)
+        if _checks.fold(recipe) in PRESETS or not is_path:
+            return preset(recipe)
+    elif not isinstance(recipe, os.PathLike):
+        rule = "it must be a Recipe such as recipes.inkling(), a preset's name, or a TOML or JSON file"
+        raise _checks.refuse("the recipe", recipe, rule)
+    return load(recipe)
+
+
+def load(path: str | os.PathLike[str]) -> Recipe:
+    """Reads a TOML or JSON recipe. The content says which."""
+    try:
+        with Path(path).open("rb") as file:
+            return from_dict(_parse(file.read(_MAX_FILE_BYTES)))
+    except OSError as error:
+        message = f"cannot read the recipe {path}: {error.strerror}. The presets are {', '.join(PRESETS)}"
+        raise InvalidArgument(message, "INVALID_RECIPE") from None
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{path}: {error}", error.reason) from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"{path} is not a TOML or JSON recipe: {error}", "INVALID_RECIPE") from None
+
+
+def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:
+    """Writes a recipe as JSON, with every default spelt out."""
+    Path(path).write_text(json.dumps(to_dict(recipe), indent=2) + "\n", encoding="utf-8")
+
+
+def from_dict(document: Mapping[str, Any]) -> Recipe:
+    table = _table("the recipe", document)
+    version = _checks.whole("version", table.pop("version", FORMAT_VERSION))
+    if version > FORMAT_VERSION:
+        raise _checks.refuse("version", version, f"this patchwire reads up to {FORMAT_VERSION}: upgrade it")
+    build = _BUILDERS[_pop_choice(table, "preset", "the recipe", _BUILDERS, "UNKNOWN_PRESET")]
+    if table.get("sampling") is not None:
+        table["sampling"] = _call(FrameSampling, "[sampling]", _table("sampling", table["sampling"]))
+    if table.get("resize") is not None:
+        table["resize"] = _resizing(_table("resize", table["resize"]))
+    if table.get("decode") is not None:
+        table["decode"] = _call(Decode, "[decode]", _table("decode", table["decode"]))
+    return _call(build, f"the {build.__name__} recipe", table)
+
+
+def to_dict(recipe: Recipe) -> dict[str, Any]:
+    document: dict[str, Any] = {"version": FORMAT_VERSION}
+    resize = recipe.resize
+    if isinstance(recipe.layout, Patches):
+        document |= {"preset": "inkling", "patch_size": recipe.layout.patch_size, "scale": None}
+        if isinstance(resize, Scale):
+            document |= {"scale": resize.scale, "max_long_edge": resize.max_long_edge}
+    else:
+        document |= {
+            "preset": "frames",
+            "sampling": recipe.sampling and asdict(recipe.sampling),
+            "resize": resize and {"mode": type(resize).__name__.lower(), **asdict(resize)},
+        }
+    return document | {"resampler": recipe.resampler, "decode": asdict(recipe.decode)}
+
+
+def _parse(raw: bytes) -> Any:
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+    except UnicodeDecodeError:
+        # Keys and values are ASCII, so a legacy code page can only differ in comments.
+        text = raw.decode("latin-1")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if text.lstrip().startswith("{"):
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    return tomllib.loads(text)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise InvalidArgument(f"the key {key!r} is there twice: remove one", "INVALID_RECIPE")
+        table[key] = value
+    return table
+
+
+def _table(name: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise _checks.refuse(name, value, "it must be a table of keys and values")
+    return _without_repeats([(_checks.fold(str(key)), _or_none(item)) for key, item in value.items()])
+
+
+def _or_none(value: object) -> object:
+    # TOML has no null.
+    return None if isinstance(value, str) and _checks.fold(value) in ("none", "null") else value
+
+
+def _pop_choice(
+    table: dict[str, Any], key: str, where: str, options: Mapping[str, object], reason: str = "INVALID_RECIPE"
+) -> str:
+    if key not in table:
+        misspelt = next((f" (is {other!r} meant for it?)" for other in table if _checks.suggest(other, [key])), "")
+        wanted = " or ".join(f'"{option}"' for option in options)
+        raise InvalidArgument(f"{where} has no {key}{misspelt}: set {key} to {wanted}", "INVALID_RECIPE")
+    return _checks.choice(key, table.pop(key), options, reason)
+
+
+def _resizing(table: dict[str, Any]) -> Resizing:
+    mode = _pop_choice(table, "mode", "[resize]", _RESIZE_MODES)
+    buckets = table.get("buckets")
+    if isinstance(buckets, str) and not any(character.isdigit() for character in buckets):
+        name = _checks.fold(buckets).removesuffix("_buckets")
+        table["buckets"] = _NAMED_BUCKETS[_checks.choice("buckets", name, _NAMED_BUCKETS)]
+    return _call(_RESIZE_MODES[mode], f"[resize] with mode {mode}", table)
+
+
+def _call(build: Callable[..., _Built], where: str, table: dict[str, Any]) -> _Built:
+    parameters = inspect.signature(build).parameters
+    for key in table:
+        if key not in parameters:
+            hint = _checks.suggest(key, parameters)
+            message = f"{where} has no key {key!r}{hint}. Its keys are {', '.join(parameters)}"
+            raise InvalidArgument(message, "INVALID_RECIPE")
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in table:
+            raise InvalidArgument(f"{where} needs {name}: add it", "INVALID_RECIPE")
+    return build(**table)

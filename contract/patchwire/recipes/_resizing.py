@@ -1,0 +1,121 @@
+"""The rules that choose a picture's new size."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from patchwire import _checks
+
+Filter = Literal["bilinear", "bicubic", "lanczos"]
+_FILTERS: tuple[Filter, ...] = get_args(Filter)
+
+
+class Size(NamedTuple):
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.height}×{self.width}"
+
+
+IMAGE_BUCKETS = (Size(624, 352), Size(576, 432), Size(480, 480), Size(432, 576), Size(352, 624))
+VIDEO_BUCKETS = (Size(480, 480), Size(352, 624), Size(624, 352))
+
+
+@dataclass(frozen=True, slots=True)
+class Scale:
+    """Multiplies both sides by `scale`. `max_long_edge` limits growth and never shrinks."""
+
+    scale: float
+    max_long_edge: int | None = None
+    filter: Filter = "lanczos"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", _checks.positive("scale", self.scale))
+        object.__setattr__(self, "filter", _checked_filter(self.filter))
+        if self.max_long_edge is not None:
+            object.__setattr__(self, "max_long_edge", _checks.whole("max_long_edge", self.max_long_edge))
+            if self.scale <= 1:
+                raise cap_without_growth(self.max_long_edge, self.scale)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class _ToBucket:
+    buckets: tuple[Size, ...]
+    filter: Filter
+
+    def __init__(self, buckets: Iterable[Sequence[int]], filter: Filter = "bilinear") -> None:
+        object.__setattr__(self, "buckets", _checked_buckets(buckets))
+        object.__setattr__(self, "filter", _checked_filter(filter))
+
+
+class Cover(_ToBucket):
+    """Fills the bucket nearest in shape, and crops what sticks out."""
+
+    __slots__ = ()
+
+
+class Fit(_ToBucket):
+    """Fits inside the bucket nearest in shape, on a blurred extension of the picture's edges."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Resize:
+    """Stretches to `size`, whatever the picture's shape."""
+
+    size: Size
+    filter: Filter
+
+    def __init__(self, size: Sequence[int], filter: Filter = "bicubic") -> None:
+        object.__setattr__(self, "size", _checked_size("size", size))
+        object.__setattr__(self, "filter", _checked_filter(filter))
+
+
+Resizing = Scale | Cover | Fit | Resize
+
+
+def cap_without_growth(max_long_edge: object, scale: float | None) -> Exception:
+    rule = f"it only limits growth and scale is {scale}: leave it out, or use a scale above 1"
+    return _checks.refuse("max_long_edge", max_long_edge, rule)
+
+
+def _checked_filter(value: object) -> str:
+    return _checks.choice("filter", value, _FILTERS)
+
+
+def _checked_buckets(value: object) -> tuple[Size, ...]:
+    if isinstance(value, str):
+        _refuse_written_size("buckets", value, "[[{}, {}]]")
+    buckets = _items(value)
+    if not buckets or not all(isinstance(bucket, Iterable) for bucket in buckets):
+        rule = "it must be a list of one or more [height, width] pairs, such as [[480, 480], [352, 624]]"
+        raise _checks.refuse("buckets", value, rule)
+    return tuple(_checked_size("a bucket", bucket) for bucket in buckets)
+
+
+def _checked_size(name: str, value: object) -> Size:
+    if isinstance(value, str):
+        _refuse_written_size(name, value, "[{}, {}]")
+    sides = _items(value)
+    if len(sides) != 2:
+        raise _checks.refuse(name, value, "it must be a [height, width] pair, such as [352, 624]")
+    return Size(_checks.whole(f"the height of {name}", sides[0]), _checks.whole(f"the width of {name}", sides[1]))
+
+
+def _refuse_written_size(name: str, text: str, form: str) -> None:
+    # People write 624x352 for both orders, and a wrong guess would turn every picture's shape.
+    if match := re.fullmatch(r"\s*(\d+)\s*[xX×*,]\s*(\d+)\s*", text):
+        first, second = match.groups()
+        rule = (
+            f"that does not say which side is the height: write {form.format(first, second)} for "
+            f"{first} high and {second} wide, or {form.format(second, first)} for the reverse"
+        )
+        raise _checks.refuse(name, text, rule)
+
+
+def _items(value: object) -> list[object]:
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | set)
+    return list(value) if is_list else []  # type: ignore[call-overload]

@@ -1,0 +1,80 @@
+"""The description of which frames to take from a video."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+
+from patchwire import _checks
+from patchwire.errors import InvalidArgument
+
+MODES = ("first", "center_clip", "random_clip", "uniform", "uniform_dup4")
+
+
+@dataclass(frozen=True, slots=True)
+class FrameSampling:
+    """`start_seconds`, `end_seconds` and `fps` narrow the video; `mode` takes `num_frames` of what is left.
+
+    With no `num_frames` all of it is taken. `indices` names the frames itself, and stands alone.
+    """
+
+    num_frames: int | None = None
+    mode: str = "uniform"
+    _: KW_ONLY
+    window: int | None = None
+    seed: int | None = None
+    fps: float | None = None
+    indices: Sequence[int] | None = None
+    start_seconds: float | None = None
+    end_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mode", _checks.choice("mode", self.mode, MODES))
+        object.__setattr__(self, "seed", _checks.seed(self.seed))
+        for name, check in (
+            ("num_frames", _checks.whole),
+            ("window", _checks.whole),
+            ("fps", _checks.positive),
+            ("indices", _checked_indices),
+            ("start_seconds", _checks.finite),
+            ("end_seconds", _checks.finite),
+        ):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, check(name, value))
+        self._check_together()
+
+    @property
+    def is_random(self) -> bool:
+        return self.mode in ("random_clip", "uniform_dup4")
+
+    @property
+    def is_timed(self) -> bool:
+        return (self.fps, self.start_seconds, self.end_seconds) != (None, None, None)
+
+    def _check_together(self) -> None:
+        if self.indices is not None and (self.num_frames or self.is_timed or self.mode != "uniform"):
+            raise InvalidArgument(
+                "indices names the frames itself: leave out num_frames, mode, fps, start_seconds and end_seconds",
+                "INVALID_RECIPE",
+            )
+        if self.mode == "uniform_dup4":
+            require_4n_plus_1(self.num_frames, "uniform_dup4")
+        elif self.window is not None:
+            rule = f"only uniform_dup4 has a window and mode is {self.mode!r}: leave it out"
+            raise _checks.refuse("window", self.window, rule)
+        start, end = self.start_seconds, self.end_seconds
+        if start is not None and end is not None and end <= start:
+            raise _checks.refuse("end_seconds", end, f"it must be after start_seconds, which is {start}")
+
+
+def require_4n_plus_1(num_frames: int | None, needed_by: str) -> None:
+    if num_frames is None:
+        raise _checks.refuse("num_frames", None, f"{needed_by} needs 4n+1 frames: use 5, 9, 13 or the like")
+    if num_frames % 4 != 1:
+        below = num_frames - (num_frames - 1) % 4
+        raise _checks.refuse("num_frames", num_frames, f"{needed_by} needs 4n+1: use {below} or {below + 4}")
+
+
+def _checked_indices(name: str, value: object) -> tuple[int, ...]:
+    indices = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else []
+    if not indices:
+        raise _checks.refuse(name, value, "it must be a list of one or more frame numbers, such as [0, 8, 16]")
+    return tuple(_checks.whole("a frame index", index, low=0) for index in indices)

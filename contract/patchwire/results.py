@@ -1,0 +1,162 @@
+"""What calls return."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire import _extras
+from patchwire.recipes import Size
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["Plan", "Result", "ServerInfo", "TensorSpec"]
+
+
+@dataclass(frozen=True, slots=True)
+class TensorSpec:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    stored_shape: tuple[int, ...]
+    """`shape` with 1 for each axis that only repeats itself."""
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        """bfloat16 is held as its bits, since importing ml_dtypes would double a server's start-up time."""
+        return np.dtype("uint16" if self.dtype == "bfloat16" else self.dtype)
+
+    @property
+    def stored_bytes(self) -> int:
+        return math.prod(self.stored_shape) * self.stored_dtype.itemsize
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    """What a recipe makes of one image or video."""
+
+    tensors: tuple[TensorSpec, ...]
+    kind: str
+    """Either "image" or "video"."""
+    format: str
+    source_size: Size
+    """Upright, before any resize."""
+    output_size: Size
+    """What the model sees, before it is cut into patches."""
+    exact: bool = True
+    """False where only a decode can tell a video's frame count. The plan of a Result is always exact."""
+    num_tokens: int | None = None
+    patch_grid: Size | None = None
+    """Rows and columns of patches."""
+    frame_count: int | None = None
+    """The frames in the whole video. None for an image, and in a batch streamed before it is known."""
+    frame_indices: tuple[int, ...] = ()
+    seed: int | None = None
+    """Pass it as `seed=` to get the same frames again."""
+    pixel_aspect_ratio: float = 1.0
+    """One pixel's width over its height. It is reported and not applied."""
+    steps: tuple[str, ...] = ()
+    """What is done to the picture, in order."""
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {tensor.name: tensor.shape for tensor in self.tensors}
+
+    @property
+    def output_bytes(self) -> int:
+        """The bytes that travel and are kept. A repeated axis counts once."""
+        return sum(tensor.stored_bytes for tensor in self.tensors)
+
+
+class Result(Mapping[str, NDArray[Any]]):
+    """Tensors by name. It owns their memory, and outlives its client.
+
+    A tensor with a repeated axis is a read-only view with stride 0 on that axis.
+    """
+
+    def __init__(
+        self,
+        stored: Mapping[str, NDArray[Any]],
+        *,
+        plan: Plan,
+        timings: Mapping[str, float],
+        transport: Literal["in_process", "shared_memory", "stream"] = "in_process",
+        request_id: str = "",
+    ) -> None:
+        self._stored = dict(stored)
+        self._specs = {tensor.name: tensor for tensor in plan.tensors}
+        self.plan = plan
+        self.timings = dict(timings)
+        self.transport = transport
+        self.request_id = request_id
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.plan.warnings
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        stored, spec = self._stored[name], self._specs[name]
+        if spec.dtype == "bfloat16":
+            import ml_dtypes
+
+            stored = stored.view(ml_dtypes.bfloat16)
+        return stored if stored.shape == spec.shape else np.broadcast_to(stored, spec.shape)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal results hold the same names, dtypes, shapes and bytes."""
+        if not isinstance(other, Result):
+            return NotImplemented
+        return self.plan.tensors == other.plan.tensors and all(
+            np.array_equal(stored.view(np.uint8), other._stored[name].view(np.uint8))
+            for name, stored in self._stored.items()
+        )
+
+    def __repr__(self) -> str:
+        tensors = ", ".join(f"{each.name}: {each.dtype}{list(each.shape)}" for each in self.plan.tensors)
+        return f"Result({tensors})"
+
+    def to_torch(
+        self, device: "str | int | torch.device" = "cpu", contiguous: bool = False
+    ) -> "dict[str, torch.Tensor]":
+        """On the CPU the tensors share this result's memory. A repeated axis is copied only if `contiguous`."""
+        _extras.require("torch", "to_torch", "torch")
+        import torch
+
+        tensors = {}
+        for name, stored in self._stored.items():
+            if self._specs[name].dtype == "bfloat16":
+                tensor = torch.from_numpy(stored.view(np.int16)).view(torch.bfloat16)
+            else:
+                tensor = torch.from_numpy(stored)
+            tensor = tensor.to(device).expand(self._specs[name].shape)
+            tensors[name] = tensor.contiguous() if contiguous else tensor
+        return tensors
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ServerInfo:
+    version: str
+    instance_id: str
+    """New at each start."""
+    workers: int
+    busy_workers: int
+    worker_restarts: int
+    kernels: str
+    """Either "avx2" or "portable" (C), or "plain" (Pillow and NumPy). All give the same bytes."""
+    jpeg_decoder: str
+    """Either "turbojpeg" or "pillow"."""
+    shared_memory: bool
+    presets: tuple[str, ...] = ()
+    limits: Mapping[str, int] = field(default_factory=dict)
+    libraries: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,90 @@
+"""Puts the messages of a reply together into Results."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.errors import PatchwireError
+from patchwire.results import Result
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire._chunks import decode_chunk
+from patchwire.wire._plans import plan_from_message
+from patchwire.wire._segment import Segment
+
+Response = pb.ProcessResponse | pb.ProcessUploadResponse
+
+
+def read_results(responses: Iterable[Response]) -> Iterator[Result]:
+    """One Result for each batch in a reply from the generated stub."""
+    return assemble(responses, None)
+
+
+def parse_response(message: bytes) -> pb.ProcessResponse | memoryview:
+    chunk = decode_chunk(message)
+    return pb.ProcessResponse.FromString(message) if chunk is None else chunk
+
+
+def assemble(responses: Iterable[Response | memoryview], segment: Segment | None) -> Iterator[Result]:
+    batch = None
+    for response in responses:
+        if isinstance(response, memoryview):
+            _started(batch).add(response)
+            continue
+        if response.HasField("header"):
+            if batch is not None:
+                raise malformed("has a header inside a batch")
+            batch = _Batch(response.header, segment)
+        if chunk := response.chunk:
+            _started(batch).add(chunk)
+        if response.HasField("trailer"):
+            yield _started(batch).finish(response.trailer)
+            batch = None
+    if batch is not None:
+        raise malformed("ends inside a batch")
+
+
+def malformed(fault: str) -> PatchwireError:
+    return PatchwireError(f"the reply {fault}: check that the address is a patchwire server's", "MALFORMED_REPLY")
+
+
+class _Batch:
+    def __init__(self, header: pb.Header, segment: Segment | None) -> None:
+        self._header = header
+        self._plan = plan_from_message(header.plan)
+        self._stored: dict[str, NDArray[Any]] = {
+            tensor.name: np.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in self._plan.tensors
+        }
+        self._unfilled = deque(array.reshape(-1).view(np.uint8) for array in self._stored.values())
+        if header.shared_memory_offsets:
+            if segment is None:
+                raise malformed("points into shared memory that was not offered")
+            for offset, tensor in zip(header.shared_memory_offsets, self._plan.tensors, strict=True):
+                self.add(segment.view(offset, tensor.stored_bytes))
+
+    def add(self, chunk: bytes | memoryview) -> None:
+        if not self._unfilled or len(chunk) > len(self._unfilled[0]):
+            raise malformed("has more bytes than its header announced")
+        target = self._unfilled.popleft()
+        target[: len(chunk)] = np.frombuffer(chunk, np.uint8)
+        if len(chunk) < len(target):
+            self._unfilled.appendleft(target[len(chunk) :])
+
+    def finish(self, trailer: pb.Trailer) -> Result:
+        if self._unfilled:
+            raise malformed("has fewer bytes than its header announced")
+        return Result(
+            self._stored,
+            plan=self._plan,
+            timings=dict(sorted(trailer.timings.items())),
+            transport="shared_memory" if self._header.shared_memory_offsets else "stream",
+            request_id=self._header.request_id,
+        )
+
+
+def _started(batch: _Batch | None) -> _Batch:
+    if batch is None:
+        raise malformed("has data before its header")
+    return batch

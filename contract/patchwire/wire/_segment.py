@@ -1,0 +1,80 @@
+"""Memory that several processes map, and the terms on which a client lends it to a server.
+
+The client connects to the server's segment socket, reads `greeting(instance_id)`, sends one
+byte with a memfd attached, and reads a token to put in its requests. The token holds while the
+connection is open. In a reply of several batches the client sends a byte after reading each.
+"""
+
+import mmap
+import os
+import sys
+import tempfile
+
+CAN_BE_SHARED = sys.platform == "linux" and hasattr(os, "memfd_create")
+TOKEN_BYTES = 16
+
+# A segment never shrinks, so one that a large result has grown is closed instead of kept.
+MAX_KEPT_BYTES = 256 << 20
+
+
+def greeting(instance_id: str) -> bytes:
+    return f"patchwire/1 {instance_id}\n".encode()
+
+
+def abstract_socket(instance_id: str) -> str:
+    """Where a server with a TCP address takes segments: within reach of its network namespace."""
+    return f"\0patchwire/{instance_id}"
+
+
+def socket_beside(address: str) -> str | None:
+    """Where a server at a Unix address takes segments: within reach of whoever shares the folder."""
+    path = unix_path(address)
+    return path and f"{path}.shm"
+
+
+def unix_path(address: str) -> str | None:
+    if not address.startswith("unix:"):
+        return None
+    return address.removeprefix("unix:").removeprefix("//")
+
+
+class Segment:
+    """A file with no name that grows on demand. It is freed when the last process lets go of it."""
+
+    def __init__(self, fd: int) -> None:
+        self._file = open(fd, "r+b", buffering=0)  # noqa: SIM115 (closed with the segment)
+        self._mapped = memoryview(b"")
+
+    @classmethod
+    def create(cls) -> "Segment":
+        if not CAN_BE_SHARED:
+            with tempfile.TemporaryFile() as file:
+                return cls(os.dup(file.fileno()))
+        import fcntl
+
+        segment = cls(os.memfd_create("patchwire", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+        # Touching a page past the end of a shrunken file would kill the other side with SIGBUS.
+        fcntl.fcntl(segment.fileno(), fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+        return segment
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    @property
+    def mapped_bytes(self) -> int:
+        return len(self._mapped)
+
+    def view(self, offset: int, length: int) -> memoryview:
+        """The mapping is kept between calls, since fresh pages cost more than the work that fills them."""
+        end = offset + length
+        if end > len(self._mapped):
+            if os.fstat(self.fileno()).st_size < end:
+                os.ftruncate(self.fileno(), end)
+            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+            self._mapped = memoryview(mmap.mmap(self.fileno(), end, flags))
+        return self._mapped[offset:end]
+
+    def close(self) -> None:
+        # The mapping goes with its last view.
+        self._mapped = memoryview(b"")
+        self._file.close()
