@@ -1,0 +1,86 @@
+/* The kernels trust their arguments: module.c checks them once. None of them touches Python. */
+#ifndef PATCHWIRE_KERNELS_H
+#define PATCHWIRE_KERNELS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define HAVE_AVX2 1
+#define AVX2 __attribute__((target("avx2")))
+#include <immintrin.h>
+#else
+#define HAVE_AVX2 0
+#endif
+
+enum { CHANNELS = 3 };
+
+typedef enum { LEVEL_PORTABLE, LEVEL_AVX2 } Level;
+
+/* 8-bit RGB. Strides are in bytes and may be negative. Only copy_picture takes a source whose
+ * pixel_stride is not CHANNELS. */
+typedef struct {
+    uint8_t *pixels;
+    ptrdiff_t height, width;
+    ptrdiff_t row_stride, pixel_stride;
+} Picture;
+
+static inline ptrdiff_t smaller(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+
+static inline uint8_t *row_of(Picture picture, ptrdiff_t y) {
+    return picture.pixels + y * picture.row_stride;
+}
+
+/* weights.c */
+
+enum {
+    WEIGHT_BITS = 22, /* A weight of 1.0 is 1 << WEIGHT_BITS. */
+    LOW_BITS = 11,    /* A weight is (high << LOW_BITS) + low, so that both halves fit 16 bits. */
+};
+
+typedef enum { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LANCZOS, FILTER_COUNT } Filter;
+
+/* One output line is the weighted sum of `count` source lines from `first`. */
+typedef struct {
+    ptrdiff_t first, count;
+    int32_t *weights;
+    int16_t *low, *high; /* Followed by a zero if count is odd. */
+} Taps;
+
+/* A run of output lines along one axis. Taps.first counts from source_start. */
+typedef struct {
+    ptrdiff_t source_start, source_length, output_length;
+    Taps taps[];
+} Weights;
+
+/* For outputs start .. start + length of a resize from old_size to new_size. Release the result
+ * with free(). NULL if out of memory. */
+Weights *make_weights(Filter filter, int old_size, int new_size, int start, int length);
+
+/* resize.c */
+
+void resize_height(Picture source, Picture target, const Weights *weights, Level level);
+/* False if out of memory. */
+bool resize_width(Picture source, Picture target, const Weights *weights, Level level);
+
+/* patchify.c */
+
+enum { PADDING = 256 };
+
+typedef struct {
+    /* The definition: each channel's bfloat16 for each byte, and for PADDING. */
+    uint16_t table[CHANNELS][PADDING + 1];
+    /* A shortcut, byte * slope + offset, taken only if it reproduces the whole table. */
+    float slope[CHANNELS], offset[CHANNELS];
+} Conversion;
+
+/* Fills patches[rows * columns][patch_size][patch_size][CHANNELS]. */
+void patchify(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns,
+              ptrdiff_t patch_size, const Conversion *conversion, Level level);
+
+/* copy.c */
+
+void copy_picture(Picture source, Picture target);
+
+#endif

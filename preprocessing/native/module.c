@@ -1,0 +1,166 @@
+/* The boundary with Python: checks every size and stride, then runs a kernel without the GIL. */
+#define Py_LIMITED_API 0x030B0000
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernels.h"
+
+static const char WEIGHTS_CAPSULE[] = "patchwire.weights";
+
+static Level best_level(void) {
+#if HAVE_AVX2
+    if (__builtin_cpu_supports("avx2")) return LEVEL_AVX2;
+#endif
+    return LEVEL_PORTABLE;
+}
+
+static bool require(bool holds, const char *rule) {
+    if (!holds) PyErr_SetString(PyExc_ValueError, rule);
+    return holds;
+}
+
+static bool check_level(int level) {
+    return require(level >= 0 && level <= (int)best_level(), "this processor lacks that instruction level");
+}
+
+/* The caller releases `view` whether or not this succeeds. */
+static bool get_picture(PyObject *object, int flags, bool packed, Py_buffer *view, Picture *picture) {
+    if (PyObject_GetBuffer(object, view, PyBUF_STRIDES | flags) < 0) return false;
+    if (!require(view->ndim == 3 && view->itemsize == 1 && view->shape[2] == CHANNELS && view->len > 0,
+                 "a picture must be uint8 [H, W, 3] with no empty axis") ||
+        !require(view->strides[2] == 1 && (!packed || view->shape[1] == 1 || view->strides[1] == CHANNELS),
+                 "a picture's rows must be contiguous"))
+        return false;
+    *picture = (Picture){view->buf, view->shape[0], view->shape[1], view->strides[0], view->strides[1]};
+    return true;
+}
+
+static PyObject *finish(bool succeeded, Py_buffer *source, Py_buffer *target) {
+    PyBuffer_Release(source);
+    PyBuffer_Release(target);
+    return succeeded ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *py_best_level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    return PyLong_FromLong(best_level());
+}
+
+static void free_weights(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE)); }
+
+static PyObject *py_weights(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int filter, old_size, new_size, start, length;
+    if (!PyArg_ParseTuple(arguments, "iiiii", &filter, &old_size, &new_size, &start, &length) ||
+        !require(filter >= 0 && filter < FILTER_COUNT, "unknown filter") ||
+        !require(old_size > 0 && new_size > 0 && start >= 0 && length > 0 && length <= new_size - start,
+                 "the outputs must be a run within the new size"))
+        return NULL;
+    Weights *weights;
+    Py_BEGIN_ALLOW_THREADS
+    weights = make_weights((Filter)filter, old_size, new_size, start, length);
+    Py_END_ALLOW_THREADS
+    if (!weights) return PyErr_NoMemory();
+    PyObject *capsule = PyCapsule_New(weights, WEIGHTS_CAPSULE, free_weights);
+    if (!capsule) {
+        free(weights);
+        return NULL;
+    }
+    return Py_BuildValue("Nnn", capsule, (Py_ssize_t)weights->source_start, (Py_ssize_t)weights->source_length);
+}
+
+static bool fits(const Weights *weights, int axis, Picture source, Picture target) {
+    if (axis == 0)
+        return source.height == weights->source_length && target.height == weights->output_length &&
+               source.width == target.width;
+    return axis == 1 && source.width == weights->source_length && target.width == weights->output_length &&
+           source.height == target.height;
+}
+
+static PyObject *py_resize(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from, *to, *capsule;
+    int axis, level;
+    if (!PyArg_ParseTuple(arguments, "OOiOi", &from, &to, &axis, &capsule, &level)) return NULL;
+    const Weights *weights = PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE);
+    Py_buffer source_view = {0}, target_view = {0};
+    Picture source, target;
+    bool ok = weights && check_level(level) && get_picture(from, 0, true, &source_view, &source) &&
+              get_picture(to, PyBUF_WRITABLE, true, &target_view, &target) &&
+              require(fits(weights, axis, source, target), "the pictures' sizes do not match the weights");
+    if (ok) {
+        Py_BEGIN_ALLOW_THREADS
+        if (axis == 0)
+            resize_height(source, target, weights, (Level)level);
+        else
+            ok = resize_width(source, target, weights, (Level)level);
+        Py_END_ALLOW_THREADS
+        if (!ok) PyErr_NoMemory();
+    }
+    return finish(ok, &source_view, &target_view);
+}
+
+static bool is_patch_grid(const Py_buffer *view) {
+    return view->ndim == 5 && view->itemsize == 2 && view->shape[2] == view->shape[3] &&
+           view->shape[4] == CHANNELS && view->len > 0 && (uintptr_t)view->buf % 2 == 0;
+}
+
+static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from, *to;
+    const char *table, *line;
+    Py_ssize_t table_bytes, line_bytes;
+    int level;
+    if (!PyArg_ParseTuple(arguments, "OOy#y#i", &from, &to, &table, &table_bytes, &line, &line_bytes, &level))
+        return NULL;
+    Conversion conversion;
+    Py_buffer source_view = {0}, target_view = {0};
+    Picture source;
+    bool ok = check_level(level) && get_picture(from, 0, true, &source_view, &source) &&
+              PyObject_GetBuffer(to, &target_view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) == 0 &&
+              require(is_patch_grid(&target_view), "patches must be uint16 [rows, columns, P, P, 3]") &&
+              require(table_bytes == sizeof conversion.table, "the table must be uint16 [3, 257]") &&
+              require(line_bytes == 2 * sizeof conversion.slope, "the line must be float32 [2, 3]");
+    if (ok) {
+        memcpy(conversion.table, table, sizeof conversion.table);
+        memcpy(conversion.slope, line, sizeof conversion.slope);
+        memcpy(conversion.offset, line + sizeof conversion.slope, sizeof conversion.offset);
+        const Py_ssize_t *shape = target_view.shape;
+        Py_BEGIN_ALLOW_THREADS
+        patchify(source, target_view.buf, shape[0], shape[1], shape[2], &conversion, (Level)level);
+        Py_END_ALLOW_THREADS
+    }
+    return finish(ok, &source_view, &target_view);
+}
+
+static PyObject *py_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from, *to;
+    if (!PyArg_ParseTuple(arguments, "OO", &from, &to)) return NULL;
+    Py_buffer source_view = {0}, target_view = {0};
+    Picture source, target;
+    bool ok = get_picture(from, 0, false, &source_view, &source) &&
+              get_picture(to, PyBUF_WRITABLE, true, &target_view, &target) &&
+              require(source.height == target.height && source.width == target.width, "the sizes differ");
+    if (ok) {
+        Py_BEGIN_ALLOW_THREADS
+        copy_picture(source, target);
+        Py_END_ALLOW_THREADS
+    }
+    return finish(ok, &source_view, &target_view);
+}
+
+static PyMethodDef FUNCTIONS[] = {
+    {"best_level", py_best_level, METH_NOARGS, NULL},
+    {"weights", py_weights, METH_VARARGS, NULL},
+    {"resize", py_resize, METH_VARARGS, NULL},
+    {"patchify", py_patchify, METH_VARARGS, NULL},
+    {"copy", py_copy, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyModuleDef MODULE = {
+    .m_base = PyModuleDef_HEAD_INIT,
+    .m_name = "_native",
+    .m_doc = "patchwire's C kernels. _native.pyi describes them.",
+    .m_methods = FUNCTIONS,
+};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&MODULE); }

@@ -1,0 +1,51 @@
+"""The C kernels. Importing this fails where the extension was not built."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.preprocessing._kernels import _native
+from patchwire.preprocessing._kernels.interface import Conversion, Pass, Pixels
+
+_LEVELS = ("portable", "avx2")
+_FILTERS = ("bilinear", "bicubic", "lanczos")
+_MAX_KEPT_SIZE = 16384  # Weights take about 100 bytes a line.
+
+
+class CompiledKernels:
+    def __init__(self, level: int) -> None:
+        self.name = _LEVELS[level]
+        self._level = level
+
+    def reads(self, step: Pass) -> tuple[int, int]:
+        _, start, length = _weights(step)
+        return start, length
+
+    def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
+        _native.resize(source, target, step.axis, _weights(step)[0], self._level)
+
+    def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+        _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._level)
+
+    def copy(self, source: Pixels, target: Pixels) -> None:
+        if source.strides[1] == 3:
+            target[...] = source
+        else:
+            _native.copy(source, target)
+
+
+def compiled_kernels() -> list[CompiledKernels]:
+    return [CompiledKernels(level) for level in range(_native.best_level(), -1, -1)]
+
+
+def _weights(step: Pass) -> tuple[object, int, int]:
+    small = max(step.old_size, step.length) <= _MAX_KEPT_SIZE
+    return _kept_weights(step) if small else _make_weights(step)
+
+
+def _make_weights(step: Pass) -> tuple[object, int, int]:
+    return _native.weights(_FILTERS.index(step.filter), step.old_size, step.new_size, step.start, step.length)
+
+
+_kept_weights = lru_cache(maxsize=16)(_make_weights)

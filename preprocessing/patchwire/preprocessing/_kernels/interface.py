@@ -1,0 +1,51 @@
+"""What a set of kernels does, and the descriptions they work from."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.recipes import Filter
+
+Pixels = NDArray[np.uint8]
+"""RGB, [H, W, 3]."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """Resizes one axis from `old_size` to `new_size`, and keeps `length` lines from `start`."""
+
+    axis: int
+    filter: Filter
+    old_size: int
+    new_size: int
+    start: int
+    length: int
+
+    def along(self, start: int, length: int) -> tuple[slice, ...]:
+        """The index of a run of lines on this axis."""
+        return (slice(None),) * self.axis + (slice(start, start + length),)
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    table: NDArray[np.uint16]
+    """[3, 257]: each channel's bfloat16 bits for each byte, then for padding. This is the definition."""
+    line: NDArray[np.float32]
+    """[2, 3]: slopes and offsets, which a kernel may use once it has checked them against the table."""
+
+
+class Kernels(Protocol):
+    name: str
+
+    def reads(self, step: Pass) -> tuple[int, int]:
+        """The start and length of the source lines that `resize` must be given."""
+
+    def resize(self, source: Pixels, target: Pixels, step: Pass) -> None: ...
+
+    def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+        """Fills `patches`, [rows, columns, P, P, 3], padding where the picture ends."""
+
+    def copy(self, source: Pixels, target: Pixels) -> None:
+        """Copies a view that may be turned or mirrored. The other kernels need contiguous rows."""
