@@ -1,0 +1,54 @@
+"""The service's work with no server: the same Results and the same errors.
+
+Pillow and PyAV load at the first call, so that the kernels can be imported without them.
+"""
+
+from collections.abc import Generator
+from functools import cache
+
+from patchwire import _checks, _extras, recipes
+from patchwire._inputs import Media, open_media
+from patchwire.preprocessing._job import Job
+from patchwire.recipes import RecipeLike
+from patchwire.results import Plan, Result
+
+__all__ = ["plan", "process", "stream"]
+
+
+def process(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Result:
+    """The tensors that `recipe` makes of an image or a video. `seed` overrides the recipe's."""
+    (result,) = _run(media, _job(recipe, seed), batch_frames=0)
+    return result
+
+
+def stream(
+    media: Media, recipe: RecipeLike, batch_frames: int = 16, *, seed: int | None = None
+) -> Generator[Result, None, None]:
+    """A video's frames in batches, each decoded when it is asked for."""
+    return _run(media, _job(recipe, seed), _checks.batch_frames(batch_frames))
+
+
+def plan(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Plan:
+    """What `process` would give, from an image's header or a video's packets."""
+    job = _job(recipe, seed)
+    from patchwire.preprocessing import _chain
+
+    with open_media(media) as source:
+        return _chain.plan(source, job)
+
+
+def _run(media: Media, job: Job, batch_frames: int) -> Generator[Result, None, None]:
+    from patchwire.preprocessing import _chain
+
+    with open_media(media) as source:
+        yield from _chain.run(source, job, batch_frames)
+
+
+def _job(recipe: RecipeLike, seed: int | None) -> Job:
+    _require_decoders()
+    return Job(recipes.resolve(recipe), _checks.seed(seed))
+
+
+@cache
+def _require_decoders() -> None:
+    _extras.require("server", "patchwire.preprocessing", "PIL", "av")

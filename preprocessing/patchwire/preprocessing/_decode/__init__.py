@@ -1,0 +1,39 @@
+"""Reads media: first its headers, then only the pixels that are asked for."""
+
+from patchwire._source import Source
+from patchwire.errors import InvalidArgument
+from patchwire.preprocessing._decode import formats
+from patchwire.preprocessing._decode.animation import Animation
+from patchwire.preprocessing._decode.frame_lists import FileFrames, RawFrames, RawImage
+from patchwire.preprocessing._decode.image import ImageFile
+from patchwire.preprocessing._decode.kinds import Clip, Still
+from patchwire.preprocessing._job import Job
+
+
+def probe(source: Source, job: Job, *, accept_video: bool = True) -> Still | Clip:
+    media = _open(source, job)
+    if isinstance(media, Clip) and not accept_video:
+        raise InvalidArgument(
+            f"{source.label} is a video, but an image is needed here: "
+            "pass one frame, or sample frames with a recipe that takes video",
+            "WRONG_MEDIA_KIND",
+        )
+    job.limits.check_pixels(source.label, media.description.size)
+    return media
+
+
+def _open(source: Source, job: Job) -> Still | Clip:
+    if not source.size:
+        raise InvalidArgument(f"{source.label} is empty (0 bytes): send an image or a video", "EMPTY_MEDIA")
+    if source.pixel_shape:
+        return RawImage(source) if len(source.pixel_shape) == 3 else RawFrames(source)
+    if source.frame_bytes:
+        return FileFrames(source, job)
+    if image_format := formats.image_format(source):
+        image = ImageFile(source, image_format, job)
+        return Animation(image, job) if job.recipe.sampling is not None and image.is_animated() else image
+    formats.refuse_if_known(source)
+    # PyAV costs an image-only process a tenth of a second and 20 MB.
+    from patchwire.preprocessing._video.clip import Video
+
+    return Video(source, job)

@@ -1,0 +1,63 @@
+"""Media that the caller has decoded or split into frames. Such frames have no times, so these are NaN."""
+
+import itertools
+import math
+from collections.abc import Generator, Sequence
+
+import numpy as np
+
+from patchwire._source import Source
+from patchwire.errors import InvalidArgument
+from patchwire.preprocessing._decode import formats
+from patchwire.preprocessing._decode.image import ImageFile
+from patchwire.preprocessing._decode.kinds import Clip, Description, Frame, Still
+from patchwire.preprocessing._job import Job
+from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.recipes import Size
+
+
+class RawImage(Still):
+    def __init__(self, source: Source) -> None:
+        self.label, self._source = source.label, source
+        self.description = Description("RGB pixels", Size(*source.pixel_shape[:2]))
+
+    def decode(self) -> Pixels:
+        return _raw_frame(self._source, 0)
+
+
+class RawFrames(Clip):
+    def __init__(self, source: Source) -> None:
+        self.label, self._source = source.label, source
+        self.description = Description("RGB pixels", Size(*source.pixel_shape[1:3]))
+        self.times = np.full(source.pixel_shape[0], math.nan)
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        for index in indices:
+            yield Frame(index, math.nan, _raw_frame(self._source, index))
+
+
+class FileFrames(Clip):
+    def __init__(self, source: Source, job: Job) -> None:
+        self.label, self._source, self._job = source.label, source, job
+        self._offsets = [0, *itertools.accumulate(source.frame_bytes)]
+        self.description = self._open(0).description
+        self.times = np.full(len(source.frame_bytes), math.nan)
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        for index in indices:
+            # A frame may be held across a yield, and so can't stay in borrowed memory.
+            yield Frame(index, math.nan, self._open(index).decode().copy(order="K"))
+
+    def _open(self, index: int) -> ImageFile:
+        data = self._source.read(self._offsets[index], self._source.frame_bytes[index])
+        file = Source.of(data, f"frame {index} of {self.label}")
+        if image_format := formats.image_format(file):
+            return ImageFile(file, image_format, self._job)
+        formats.refuse_if_known(file)
+        raise InvalidArgument(f"{file.label} is not an image: a list holds one picture a frame", "NOT_MEDIA")
+
+
+def _raw_frame(source: Source, index: int) -> Pixels:
+    shape = source.pixel_shape[-3:]
+    length = math.prod(shape)
+    return np.frombuffer(source.read(index * length, length), np.uint8).reshape(shape)

@@ -1,0 +1,61 @@
+"""The fast way to decode a JPEG. Whatever it doubts is left to Pillow."""
+
+import os
+from functools import cache
+from typing import Any
+
+from patchwire._source import Source
+from patchwire.errors import FailedPrecondition
+from patchwire.preprocessing import _scratch
+from patchwire.preprocessing._decode.truncation import unreadable
+from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.recipes import Size
+
+_RGB = 0  # TJPF_RGB
+_STOP_ON_WARNING = 8192  # TJFLAG_STOPONWARNING. The fast DCT and fast upsampling change bytes, and stay off.
+
+
+def decoder_name() -> str:
+    return "pillow" if _library() is None else "turbojpeg"
+
+
+def decode(source: Source, size: Size) -> Pixels | None:
+    library = _library()
+    if library is None:
+        return None
+    data, target = source.read(), _scratch.borrow("decoded", size)
+    try:
+        # A file with two frame headers can show each library another size.
+        if library.decode_header(data)[:2] != (size.width, size.height):
+            return None
+        library.decode(data, _RGB, flags=_STOP_ON_WARNING, dst=target)
+    except OSError as error:
+        # Cut short but closed with an end marker: Pillow would fill the rest with grey.
+        if "premature end of data segment" in str(error) or "found marker 0xd9 instead of RST" in str(error):
+            raise unreadable(source, "JPEG", error, truncated=True) from None
+        return None
+    return target
+
+
+@cache
+def _library() -> Any:
+    wanted = os.environ.get("PATCHWIRE_JPEG_DECODER", "").lower() or "auto"
+    if wanted == "pillow":
+        return None
+    try:
+        from turbojpeg import TurboJPEG
+
+        class Strict(TurboJPEG):  # type: ignore[misc]
+            # PyTurboJPEG reports a damaged file through `warnings`, which no thread can catch safely.
+            def _TurboJPEG__report_error(self, handle: int) -> None:
+                raise OSError(self._TurboJPEG__get_error_string(handle))
+
+        return Strict()
+    except (ImportError, OSError, RuntimeError, AttributeError, KeyError):
+        if wanted == "turbojpeg":
+            raise FailedPrecondition(
+                "--jpeg-decoder (PATCHWIRE_JPEG_DECODER) is turbojpeg, but libturbojpeg did not load: "
+                "install it (on Debian, apt-get install libturbojpeg0), or use auto",
+                "TURBOJPEG_UNAVAILABLE",
+            ) from None
+        return None

@@ -1,0 +1,61 @@
+"""The two kinds of media, as the chain sees them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+
+from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.preprocessing._sampling import Times
+from patchwire.recipes import Size
+
+
+@dataclass(slots=True)
+class Description:
+    format: str
+    size: Size
+    """Upright."""
+    steps: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    pixel_aspect_ratio: float = 1.0
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+
+class Still(ABC):
+    label: str
+    description: Description
+
+    @abstractmethod
+    def decode(self) -> Pixels:
+        """Upright RGB. It may be a turned view, and of borrowed memory."""
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    index: int
+    seconds: float
+    pixels: Pixels
+
+
+class Miscounted(Exception):
+    """A decode found other frames than the clip's `times` said. They are right now: choose again."""
+
+
+class Clip(ABC):
+    label: str
+    description: Description
+    times: Times
+    is_counted: bool = True
+    """False while `times` is an estimate."""
+
+    def count(self) -> None:  # noqa: B027 (most clips are counted from the start)
+        """Makes `times` exact."""
+
+    @abstractmethod
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        """The frames at `indices`, which ascend and don't repeat.
+
+        With `verify_count`, the last is given only once `times` is known to be exact.
+        """

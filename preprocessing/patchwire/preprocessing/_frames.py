@@ -1,0 +1,60 @@
+"""Gets chosen frames out of a clip and into their places in an output."""
+
+from collections.abc import Generator, Iterator, Sequence
+
+from patchwire.errors import InvalidArgument
+from patchwire.preprocessing import _kernels, _resize, _sampling
+from patchwire.preprocessing._decode.kinds import Clip, Frame
+from patchwire.preprocessing._geometry import Placement
+from patchwire.preprocessing._job import Job
+from patchwire.preprocessing._kernels.interface import Pixels
+
+
+def choose_frames(clip: Clip, job: Job) -> list[int]:
+    try:
+        return _sampling.choose(job.recipe.sampling, clip.times, job.seed, clip.label)
+    except InvalidArgument:
+        if clip.is_counted:
+            raise
+    clip.count()  # Nothing is refused on an estimate.
+    return choose_frames(clip, job)
+
+
+class FrameReader:
+    """Reads the batches of `indices` in one pass over the clip, or one a batch if they go backwards."""
+
+    def __init__(self, clip: Clip, indices: Sequence[int], job: Job) -> None:
+        self._clip, self._job = clip, job
+        self._ascending = sorted(indices) == list(indices)
+        self._frames = self._start(indices)
+        self._current: Frame | None = None
+
+    def read(self, batch: Sequence[int]) -> Iterator[tuple[Frame, list[int]]]:
+        """Each different frame once, with its positions in the batch."""
+        positions: dict[int, list[int]] = {}
+        for position, index in enumerate(batch):
+            positions.setdefault(index, []).append(position)
+        if not self._ascending:
+            self.close()
+            self._frames, self._current = self._start(batch), None
+        for index in sorted(positions):
+            self._job.checkpoint()
+            if self._current is None or self._current.index != index:
+                with self._job.timing("decode"):
+                    self._current = next(self._frames)
+            yield self._current, positions[index]
+
+    def close(self) -> None:
+        self._frames.close()
+
+    def _start(self, indices: Sequence[int]) -> Generator[Frame, None, None]:
+        return self._clip.read(sorted(set(indices)), _sampling.needs_whole_timeline(self._job.recipe.sampling))
+
+
+def draw(target: Pixels, pixels: Pixels, placement: Placement, job: Job) -> None:
+    resampler, kernels = job.recipe.resampler, _kernels.selected()
+    with job.timing("resize"):
+        if (size := _resize.size_of(pixels)) != placement.source:
+            # The video changed size in mid-stream.
+            pixels = _resize.resized(pixels, Placement.whole(size, placement.source, "bicubic"), resampler, kernels)
+        _resize.resize_into(target, pixels, placement, resampler, kernels)

@@ -1,0 +1,55 @@
+"""What the chain needs to know about one request, besides its media."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.preprocessing._limits import Limits
+from patchwire.recipes import Recipe
+from patchwire.results import TensorSpec
+
+Tensors = dict[str, NDArray[Any]]
+
+
+def allocate_on_heap(tensors: Sequence[TensorSpec]) -> Tensors:
+    return {tensor.name: np.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
+
+
+@dataclass(slots=True)
+class Job:
+    recipe: Recipe
+    seed: int | None = None
+    """Overrides the recipe's. If frames are drawn at random and neither is given, one is picked."""
+    limits: Limits = field(default_factory=Limits)
+    allocate: Callable[[Sequence[TensorSpec]], Tensors] = allocate_on_heap
+    """Gives the memory that a batch is written to. It is asked again if the batch starts over."""
+    checkpoint: Callable[[], None] = lambda: None
+    """Called often during long work. It raises to stop the job."""
+    _timings: dict[str, float] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        sampling = self.recipe.sampling
+        if self.seed is None and sampling is not None:
+            self.seed = sampling.seed
+            if self.seed is None and sampling.is_random:
+                self.seed = secrets.randbits(32)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            key = f"{stage}_seconds"
+            self._timings[key] = self._timings.get(key, 0.0) + time.perf_counter() - start
+
+    def take_timings(self) -> dict[str, float]:
+        """The time spent since the batch before."""
+        timings, self._timings = self._timings, {}
+        return timings

@@ -1,0 +1,27 @@
+"""Buffers for the steps between decode and output, kept because fresh pages cost more than a resize."""
+
+import threading
+from typing import Literal
+
+import numpy as np
+
+from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.recipes import Size
+
+_MAX_KEPT_BYTES = 64 << 20
+_kept = threading.local()
+
+
+def borrow(use: Literal["decoded", "packed", "first_pass", "resized"], size: Size) -> Pixels:
+    """Good until this thread next borrows for the same use, so never hold it across a yield."""
+    length = size.height * size.width * 3
+    buffer: Pixels | None = getattr(_kept, use, None)
+    if buffer is None or buffer.size < length:
+        buffer = np.empty(length, np.uint8)
+        if length <= _MAX_KEPT_BYTES:
+            setattr(_kept, use, buffer)
+    return buffer[:length].reshape(*size, 3)
+
+
+def release() -> None:
+    vars(_kept).clear()

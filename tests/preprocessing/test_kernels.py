@@ -1,0 +1,167 @@
+"""Seeded property tests: each C kernel, at each instruction level, equals the plain path."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from patchwire import recipes
+from patchwire.preprocessing import _geometry, _kernels, _normalization
+from patchwire.preprocessing._decode.orientation import Orientation
+from patchwire.preprocessing._kernels import _native
+from patchwire.preprocessing._kernels.interface import Conversion, Pass
+
+KERNELS = _kernels.available()
+PLAIN = KERNELS.pop("plain")
+ROOT = Path(__file__).parents[2]
+INKLING = _normalization.conversion(recipes.Patches.mean, recipes.Patches.std)
+
+
+@pytest.fixture(params=KERNELS)
+def kernels(request):
+    return KERNELS[request.param]
+
+
+def any_side(random):
+    """Leans on the sizes at which vector code changes course."""
+    return int(
+        random.choice(
+            [1, random.integers(1, 13), random.choice([15, 16, 17, 31, 32, 33, 63, 64, 65]), random.integers(1, 300)]
+        )
+    )
+
+
+def any_pixels(random, height, width):
+    """Black and white noise drives the sums past both ends of a byte."""
+    levels = np.arange(256) if random.random() < 0.5 else [0, 255]
+    return random.choice(levels, (height, width, 3)).astype(np.uint8)
+
+
+def resized(kernels, pixels, step):
+    shape = list(pixels.shape)
+    shape[step.axis] = step.length
+    target = np.empty(shape, np.uint8)
+    kernels.resize(pixels[step.along(*kernels.reads(step))], target, step)
+    return target
+
+
+def test_every_level_of_this_processor_is_tested():
+    has_avx2 = " avx2" in Path("/proc/cpuinfo").read_text()
+    assert list(KERNELS) == (["avx2", "portable"] if has_avx2 else ["portable"])
+
+
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_resize_equals_pillow_for_any_size(kernels, filter, axis):
+    random = np.random.default_rng([axis, len(filter)])
+    for _ in range(400):
+        pixels, new_size = any_pixels(random, any_side(random), any_side(random)), any_side(random)
+        if new_size == pixels.shape[axis]:
+            continue
+        start = int(random.integers(new_size)) if random.random() < 0.3 else 0
+        length = int(random.integers(1, new_size - start + 1)) if start else new_size
+        step = Pass(axis, filter, pixels.shape[axis], new_size, start, length)
+        pixels = pixels[::-1] if random.random() < 0.2 else pixels
+        assert np.array_equal(resized(kernels, pixels, step), resized(PLAIN, pixels, step)), (pixels.shape, step)
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, 20000), (20000, 1), (20000, 7), (3, 9000), (20001, 20000)])
+@pytest.mark.parametrize("thickness", [1, 12])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_resize_equals_pillow_for_very_thin_pictures(kernels, old, new, thickness, axis):
+    pixels = any_pixels(np.random.default_rng(old), *((thickness, old) if axis else (old, thickness)))
+    step = Pass(axis, "lanczos", old, new, 0, new)
+    assert np.array_equal(resized(kernels, pixels, step), resized(PLAIN, pixels, step))
+
+
+@pytest.mark.parametrize("shortcut_holds", [True, False])
+def test_patchify_equals_the_plain_path_for_any_size(kernels, shortcut_holds):
+    random = np.random.default_rng(7)
+    for _ in range(300):
+        conversion = INKLING
+        if not shortcut_holds:
+            table = INKLING.table.copy()
+            table[random.integers(3), random.choice([0, 255])] ^= 1
+            conversion = Conversion(table, INKLING.line)
+        pixels, patch = any_pixels(random, any_side(random), any_side(random)), int(random.integers(1, 50))
+        shape = (*_geometry.patch_grid(recipes.Size(*pixels.shape[:2]), patch), patch, patch, 3)
+        got, expected = np.empty(shape, np.uint16), np.empty(shape, np.uint16)
+        kernels.patchify(pixels, got, conversion)
+        PLAIN.patchify(pixels, expected, conversion)
+        assert np.array_equal(got, expected), shape
+
+
+def test_the_table_rounds_as_bfloat16_does_for_any_mean_and_deviation():
+    random = np.random.default_rng(3)
+    for _ in range(200):
+        mean, std = random.random((2, 3), np.float32) + np.float32([[0], [0.05]])
+        values = (np.float32([*range(256), -1])[:, None] * np.float32(1 / 255) - mean) / std
+        table = _normalization.conversion(tuple(mean), tuple(std)).table
+        assert np.array_equal(table, values.T.astype(ml_dtypes.bfloat16).view(np.uint16))
+
+
+def test_copy_equals_numpy_for_any_turn(kernels):
+    random = np.random.default_rng(11)
+    for _ in range(300):
+        view = Orientation.from_exif(random.integers(1, 9)).view(any_pixels(random, any_side(random), any_side(random)))
+        target = np.empty(view.shape, np.uint8)
+        kernels.copy(view, target)
+        assert np.array_equal(target, view)
+
+
+def test_the_extension_refuses_arrays_that_do_not_fit():
+    pixels, table, line = np.zeros((8, 8, 3), np.uint8), INKLING.table.tobytes(), INKLING.line.tobytes()
+    weights, _, _ = _native.weights(0, 8, 4, 0, 4)
+    patches = np.zeros((1, 1, 8, 8, 3), np.uint16)
+    for call, message in [
+        (lambda: _native.weights(0, 8, 4, 2, 3), "within the new size"),
+        (lambda: _native.weights(9, 8, 4, 0, 4), "unknown filter"),
+        (lambda: _native.resize(pixels, pixels.copy(), 0, weights, 0), "do not match"),
+        (lambda: _native.resize(pixels[:, ::-1], pixels[:4].copy(), 0, weights, 0), "contiguous"),
+        (lambda: _native.resize(pixels, pixels[:4].copy(), 0, weights, 9), "instruction level"),
+        (lambda: _native.patchify(pixels[..., :2], patches, table, line, 0), r"\[H, W, 3\]"),
+        (lambda: _native.patchify(pixels, patches[0], table, line, 0), "rows, columns"),
+        (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),
+        (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+@pytest.mark.skipif("SANITIZED_EXTENSION" in os.environ, reason="this is the sanitized run")
+def test_these_tests_run_clean_under_address_sanitizer(tmp_path):
+    compiler, extension = shutil.which("gcc"), tmp_path / "_native.abi3.so"
+    flags = "-std=c11 -O2 -g -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all -shared -fPIC"
+    sources = sorted((ROOT / "preprocessing/native").glob("*.c"))
+    subprocess.run(
+        [compiler, *flags.split(), "-I", sysconfig.get_path("include"), *sources, "-o", extension], check=True
+    )
+    runtimes = [
+        subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    program = """
+import os, sys, importlib.machinery as machinery, pytest
+name, path = "patchwire.preprocessing._kernels._native", os.environ["SANITIZED_EXTENSION"]
+loader = machinery.ExtensionFileLoader(name, path)
+sys.modules[name] = loader.create_module(machinery.ModuleSpec(name, loader, origin=path))
+from patchwire.preprocessing._kernels import compiled
+assert compiled._native is sys.modules[name]
+sys.exit(pytest.main(["-qs", "-p", "no:cacheprovider", "--noconftest", sys.argv[1]]))
+"""
+    variables = {
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0",  # The interpreter keeps memory at exit.
+        "SANITIZED_EXTENSION": str(extension),
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", program, __file__], env=os.environ | variables, capture_output=True, text=True, cwd=ROOT
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    assert " passed" in done.stdout

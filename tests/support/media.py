@@ -1,0 +1,92 @@
+"""Encodes the files that tests use, and decodes them the plain way."""
+
+import functools
+import io
+from fractions import Fraction
+
+import av
+import numpy as np
+from PIL import Image
+
+from tests.support.vectors import picture
+
+
+def encode(image, format="PNG", **options):
+    file = io.BytesIO()
+    if format == "PNG":
+        options.setdefault("compress_level", 1)
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(file, format, **options)
+    return file.getvalue()
+
+
+def pillow_rgb(data):
+    return np.asarray(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def moving_frames(count, height=48, width=64):
+    """Each differs from the rest, and is like enough to its neighbours for an encoder to predict it."""
+    scene = picture(height + 64, width + 64)
+    for index in range(count):
+        top, left = abs(index % 126 - 63), abs(index * 3 % 122 - 61)
+        frame = scene[top : top + height, left : left + width].copy()
+        frame[:8, :8] = index % 256, index // 256 * 32 % 256, 0
+        yield frame
+
+
+def video(frames, codec="libx264", container="mp4", *, pix_fmt="yuv420p", options=None, ticks=None, **settings):
+    """`ticks` are the frames' times in frame periods. `prepare(stream)` runs before the first frame."""
+    file, rate = io.BytesIO(), settings.get("rate", 25)
+    options = dict(options or {})
+    if codec == "libx265":
+        options["x265-params"] = "log-level=none:pools=1:" + options.get("x265-params", "")
+    with av.open(file, "w", format=container, container_options=settings.get("muxer", {})) as output:
+        stream = output.add_stream(codec, rate=rate, options=options)
+        for index, pixels in enumerate(frames):
+            if index == 0:
+                stream.height, stream.width, stream.pix_fmt = *pixels.shape[:2], pix_fmt
+                settings.get("prepare", lambda _: None)(stream)
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts, frame.time_base = index if ticks is None else ticks[index], 1 / Fraction(rate)
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
+    return file.getvalue()
+
+
+def lossless(frames):
+    return video(frames, "ffv1", "matroska", pix_fmt="bgr0")
+
+
+@functools.cache
+def clip(count=30, height=48, width=64):
+    return video(moving_frames(count, height, width), options={"g": "12", "bf": "2"})
+
+
+@functools.cache
+def endless_clip():
+    """Few bytes, one keyframe and minutes of decoding: the same few packets over and over."""
+    frames = (np.zeros((1088, 1920, 3), np.uint8) for _ in range(17))
+    seed = video(frames, options={"preset": "ultrafast", "x264-params": "keyint=infinite:scenecut=0"})
+    file = io.BytesIO()
+    with av.open(io.BytesIO(seed)) as source, av.open(file, "w", format="mp4") as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        first, *others = (bytes(packet) for packet in source.demux() if packet.size)
+        for index, data in enumerate([first, *others * 6000]):
+            packet = av.Packet(data)
+            packet.pts = packet.dts = index
+            packet.time_base, packet.stream, packet.is_keyframe = Fraction(1, 25), stream, index == 0
+            output.mux(packet)
+    return file.getvalue()
+
+
+def decode_in_sequence(data):
+    """The definition of a video's frames, and their times."""
+    frames = []
+    with av.open(io.BytesIO(data)) as container:
+        stream = container.streams.video[0]
+        stream.thread_count = 1
+        for packet in container.demux(stream):
+            try:
+                frames += packet.decode()
+            except av.FFmpegError:
+                continue
+    return [frame.to_ndarray(format="rgb24") for frame in frames], [frame.time for frame in frames]
