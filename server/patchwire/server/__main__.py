@@ -1,0 +1,3 @@
+from patchwire.server._command import serve
+
+serve()

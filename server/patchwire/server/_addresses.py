@@ -1,0 +1,50 @@
+"""Binds the addresses that a server listens on."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+
+from patchwire.errors import FailedPrecondition
+from patchwire.wire._segment import unix_path
+
+
+@contextmanager
+def bind(server: grpc.aio.Server, address: str) -> Iterator[str]:
+    """Gives the address as clients write it: port 0 becomes the port that was chosen."""
+    path = unix_path(address)
+    host, _, port = address.rpartition(":")
+    if path is not None:
+        require_free(path)
+    elif not (host and port.isdecimal() and int(port) < 65536):
+        raise cannot_listen(address, "write it as HOST:PORT or unix:PATH")
+    try:
+        chosen = server.add_insecure_port(address)
+    except RuntimeError:
+        cause = "the port is in use, or the host is not this machine"
+        if path is not None:
+            cause = "its folder is missing or not writable, or the path is over 100 bytes long"
+        raise cannot_listen(address, f"{cause}. Choose another with --listen") from None
+    try:
+        yield address if path else f"{host}:{chosen}"
+    finally:
+        if path:
+            Path(path).unlink(missing_ok=True)
+
+
+def require_free(path: str) -> None:
+    """gRPC would take over a socket that another server is using."""
+    if Path(path).exists() and not Path(path).is_socket():
+        raise cannot_listen(path, "a file of that name exists. Choose another with --listen")
+    with socket.socket(socket.AF_UNIX) as probe:
+        try:
+            probe.connect(path)
+        except OSError:
+            return
+    raise cannot_listen(path, "another server is using it. Choose another with --listen")
+
+
+def cannot_listen(address: str, cause: str) -> FailedPrecondition:
+    return FailedPrecondition(f"cannot listen on {address}: {cause}", "CANNOT_LISTEN")

@@ -1,0 +1,19 @@
+"""Steers glibc's allocator. With another C library these do nothing."""
+
+import ctypes
+from contextlib import suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def keep_freed_memory() -> None:
+    """By default each 1 MiB chunk of a reply gets fresh pages, whose faults cost more than sending it."""
+    with suppress(AttributeError):
+        library = ctypes.CDLL(None)
+        library.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        library.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def return_freed_memory() -> None:
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

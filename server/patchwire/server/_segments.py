@@ -1,0 +1,120 @@
+"""Takes in the shared-memory segments that clients lend. patchwire.wire._segment has the terms."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import secrets
+import socket
+from collections.abc import Coroutine
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from patchwire.server._outlets import SharedOutlet
+from patchwire.wire._segment import TOKEN_BYTES, Segment, abstract_socket, greeting, socket_beside
+
+_log = logging.getLogger(__name__)
+
+_MAX_SEGMENTS = 8192
+_HANDSHAKE_SECONDS = 10.0
+
+
+class LentSegments:
+    def __init__(self, instance_id: str) -> None:
+        self.instance_id = instance_id
+        self.is_listening = False
+        self._outlets: dict[bytes, SharedOutlet] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._cleanup = ExitStack()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._cleanup.close()
+
+    def listen(self, addresses: list[str]) -> None:
+        for name in {socket_beside(address) or abstract_socket(self.instance_id) for address in addresses}:
+            try:
+                self._spawn(self._accept(self._bind(name)))
+                self.is_listening = True
+            except OSError as error:
+                _log.warning("No shared memory at %r, so replies will be streamed: %s", name, error)
+
+    def find(self, token: bytes) -> SharedOutlet | None:
+        return self._outlets.get(token)
+
+    def _bind(self, name: str) -> socket.socket:
+        listener = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
+        is_file = not name.startswith("\0")
+        if is_file and Path(name).is_socket():
+            Path(name).unlink()  # A killed server's, since the address beside it was free.
+        listener.bind(name)
+        if is_file:
+            self._cleanup.callback(Path(name).unlink, missing_ok=True)
+        listener.listen(socket.SOMAXCONN)
+        listener.setblocking(False)
+        return listener
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _accept(self, listener: socket.socket) -> None:
+        while True:
+            await _readable(listener)
+            try:
+                connection, _ = listener.accept()
+            except OSError:
+                await asyncio.sleep(0.1)  # Out of descriptors. The client falls back to the stream.
+                continue
+            if len(self._tasks) < _MAX_SEGMENTS:
+                self._spawn(self._hold(connection))
+            else:
+                connection.close()
+
+    async def _hold(self, connection: socket.socket) -> None:
+        """Keeps a client's segment for as long as its connection is open."""
+        token = secrets.token_bytes(TOKEN_BYTES)
+        with connection, suppress(OSError):
+            connection.setblocking(False)
+            connection.send(greeting(self.instance_id))
+            async with asyncio.timeout(_HANDSHAKE_SECONDS):
+                await _readable(connection)
+            outlet = self._outlets[token] = SharedOutlet(_receive_segment(connection))
+            try:
+                connection.send(token)
+                while True:
+                    await _readable(connection)
+                    if not (receipts := connection.recv(64)):
+                        return
+                    outlet.note_batches_read(len(receipts))
+            finally:
+                del self._outlets[token]
+                outlet.withdraw()
+
+
+def _receive_segment(connection: socket.socket) -> Segment:
+    _, fds, _, _ = socket.recv_fds(connection, 1, 1)
+    try:
+        # Only a memfd has seals, so this also keeps out real files, pipes and devices.
+        if len(fds) != 1 or not fcntl.fcntl(fds[0], fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+            raise OSError("a segment must be one memfd, sealed against shrinking")
+        return Segment(os.dup(fds[0]))
+    finally:
+        for fd in fds:
+            os.close(fd)
+
+
+async def _readable(connection: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(connection.fileno(), ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(connection.fileno())

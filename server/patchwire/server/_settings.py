@@ -1,0 +1,15 @@
+"""What a server is started with."""
+
+from dataclasses import dataclass
+
+from patchwire.preprocessing._limits import Limits
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    listen: tuple[str, ...]
+    workers: int
+    shared_memory: bool
+    limits: Limits
+    private_to: int | None
+    """The id of a parent process. The server stops when that does, and removes its socket's folder."""

@@ -1,0 +1,141 @@
+"""A worker process: runs the chain on one job after another. It imports neither gRPC nor torch."""
+
+import ctypes
+import gc
+import io
+import json
+import logging
+import signal
+import socket
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from importlib.metadata import version
+from typing import IO
+
+from PIL import Image
+
+from patchwire import recipes
+from patchwire._source import Source
+from patchwire.errors import InvalidArgument, PatchwireError, ResourceExhausted
+from patchwire.preprocessing import _chain, _kernels, _scratch
+from patchwire.preprocessing._decode import jpeg
+from patchwire.preprocessing._job import Job
+from patchwire.preprocessing._limits import Limits
+from patchwire.recipes._recipe import preset
+from patchwire.server import _heap
+from patchwire.server._link import Kind
+from patchwire.server._worker_link import ServerLink
+from patchwire.server._worker_output import Mappings, Output
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire import error_to_status, plan_to_message, recipe_from_message
+from patchwire.wire._media import media_from_message
+
+_log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 1.0
+_PR_SET_PDEATHSIG = 1
+
+
+class Worker:
+    def __init__(self, link: ServerLink, limits: Limits) -> None:
+        self._link, self._limits = link, limits
+        self._mappings = Mappings()
+
+    def run(self) -> None:
+        while True:
+            if not self._link.wait_for_job(_IDLE_SECONDS):
+                self._give_memory_back()
+            self._answer(*self._link.next_job())
+
+    def _answer(self, kind: Kind, request: bytes, segment_id: int, fds: list[int]) -> None:
+        with ExitStack() as opened:
+            output = Output(self._mappings.get(segment_id, fds.pop(0)), self._link) if segment_id else None
+            uploads = iter([opened.enter_context(io.FileIO(fd)) for fd in fds])
+            try:
+                if output is None:
+                    last = self._plan(pb.PlanRequest.FromString(request), uploads)
+                else:
+                    last = self._process(pb.ProcessRequest.FromString(request), uploads, output)
+            except Exception as error:
+                self._link.send(Kind.ERROR, error_to_status(_as_reported(error)).SerializeToString())
+            else:
+                self._link.send(Kind.LAST, last)
+        self._mappings.trim()
+
+    def _plan(self, request: pb.PlanRequest, uploads: Iterator[IO[bytes]]) -> bytes:
+        plan = _chain.plan(_source(request.media, uploads), self._job(request, _recipe(request)))
+        return pb.PlanResponse(plan=plan_to_message(plan)).SerializeToString()
+
+    def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
+        job = self._job(request, _recipe(request))
+        job.allocate = output.allocate
+        with closing(_chain.run(_source(request.media, uploads), job, request.batch_frames)) as results:
+            if not request.batch_frames:
+                return output.describe(next(results), request.request_id)
+            for result in results:
+                output.send_batch(result, request.request_id)
+        return b""
+
+    def _job(self, request: pb.ProcessRequest | pb.PlanRequest, recipe: recipes.Recipe) -> Job:
+        seed = request.seed if request.HasField("seed") else None
+        return Job(recipe, seed, self._limits, checkpoint=self._link.check_for_cancel)
+
+    def _give_memory_back(self) -> None:
+        self._mappings.clear()
+        _scratch.release()
+        gc.collect()
+        _heap.return_freed_memory()
+
+
+def _source(media: pb.Media, uploads: Iterator[IO[bytes]]) -> Source:
+    return media_from_message(media, next(uploads) if media.HasField("upload_bytes") else None)
+
+
+def _recipe(request: pb.ProcessRequest | pb.PlanRequest) -> recipes.Recipe:
+    if request.HasField("recipe"):
+        return recipe_from_message(request.recipe)
+    if request.HasField("preset"):
+        return preset(request.preset)  # Not recipes.resolve, which would open a path.
+    presets = ", ".join(recipes.PRESETS)
+    raise InvalidArgument(f"the request has no recipe: set recipe, or preset to one of {presets}", "INVALID_RECIPE")
+
+
+def _as_reported(error: Exception) -> PatchwireError:
+    if isinstance(error, PatchwireError):
+        return error
+    if isinstance(error, MemoryError):
+        return ResourceExhausted("the worker ran out of memory: try again, or ask for less", "OUT_OF_MEMORY")
+    _log.error("A job failed", exc_info=error)
+    return PatchwireError(f"the worker failed ({type(error).__name__}): the server's log has the details")
+
+
+def _abilities() -> pb.InfoResponse:
+    return pb.InfoResponse(
+        kernels=_kernels.selected().name,
+        jpeg_decoder=jpeg.decoder_name(),
+        libraries={name: version(name) for name in ("av", "pillow", "pillow-heif")},
+    )
+
+
+def main(messages_fd: str, descriptors_fd: str, limits: str) -> None:
+    # Ctrl-C reaches the whole process group, and the server ends its workers once it has drained.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    Image.MAX_IMAGE_PIXELS = None  # The server's own limit stands in for it.
+    warnings.filterwarnings("ignore", module="PIL")  # Remarks on a client's metadata are not for the log.
+
+    link = ServerLink(socket.socket(fileno=int(messages_fd)), socket.socket(fileno=int(descriptors_fd)))
+    try:
+        link.send(Kind.READY, _abilities().SerializeToString())
+    except PatchwireError as error:
+        link.send(Kind.ERROR, error_to_status(error).SerializeToString())
+        return
+    gc.freeze()
+    Worker(link, Limits(**json.loads(limits))).run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
