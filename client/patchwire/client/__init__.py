@@ -1,0 +1,10 @@
+"""The SDK. It imports neither torch nor Pillow."""
+
+import ml_dtypes  # noqa: F401 (a slow import, better paid here than at the first result)
+
+from patchwire._inputs import Media
+from patchwire.client._async_client import AsyncClient
+from patchwire.client._client import Client
+from patchwire.client._connection import Transport
+
+__all__ = ["AsyncClient", "Client", "Media", "Transport"]

@@ -1,0 +1,77 @@
+"""One call's deadline, id and cancellation, and what its failure means."""
+
+import math
+import numbers
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import grpc
+from google.rpc import status_pb2
+
+from patchwire import _checks
+from patchwire.errors import PatchwireError
+from patchwire.wire import error_from_status
+from patchwire.wire._errors import STATUS_DETAILS_KEY
+
+
+@dataclass(slots=True)
+class Call:
+    timeout: float | None = None
+    request_id: str | None = None
+    _started: float = field(default_factory=time.monotonic, init=False)
+    _rpc: Any = field(default=None, init=False)
+    _is_cancelled: bool = field(default=False, init=False)
+    _own_error: PatchwireError | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and (not isinstance(self.timeout, numbers.Real) or math.isnan(self.timeout)):
+            raise _checks.refuse("timeout", self.timeout, "it must be seconds or None", "INVALID_REQUEST")
+        if not isinstance(self.request_id, str | None):
+            raise _checks.refuse("request_id", self.request_id, "it must be a string", "INVALID_REQUEST")
+
+    @property
+    def elapsed_seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def seconds_left(self) -> float | None:
+        # gRPC takes a deadline centuries away for one in the past.
+        if self.timeout is None or self.timeout > 1e9:
+            return None
+        return max(0.0, self.timeout - self.elapsed_seconds)
+
+    def watch(self, rpc: Any) -> Any:
+        """Lets `cancel` reach the RPC that the call is now waiting for."""
+        self._rpc = rpc
+        if self._is_cancelled:
+            rpc.cancel()
+        return rpc
+
+    def cancel(self, cause: PatchwireError | None = None) -> None:
+        """Any thread may call this. `cause` is raised in place of CANCELLED."""
+        self._own_error = self._own_error or cause
+        self._is_cancelled = True
+        if (rpc := self._rpc) is not None:
+            rpc.cancel()
+
+    def explain(self, failure: Any, address: str) -> PatchwireError:
+        if self._own_error is not None:
+            return self._own_error
+        code = grpc.StatusCode.CANCELLED if isinstance(failure, grpc.FutureCancelledError) else failure.code()
+        if code != grpc.StatusCode.CANCELLED or not self._is_cancelled:
+            for key, value in failure.trailing_metadata() or ():
+                if key == STATUS_DETAILS_KEY:
+                    return error_from_status(status_pb2.Status.FromString(value))
+        match code:
+            case grpc.StatusCode.CANCELLED:
+                message = "the call was cancelled"
+            case grpc.StatusCode.DEADLINE_EXCEEDED:
+                message = f"the call took longer than its timeout of {self.timeout} s: raise it, or ask for less"
+            case grpc.StatusCode.UNAVAILABLE:
+                message = f"no patchwire server answers at {address}: check that it runs ({failure.details()})"
+            case _:
+                message = f"the call to {address} failed with {code.name}: {failure.details()}"
+        error = error_from_status(status_pb2.Status(code=code.value[0], message=message))
+        error.request_id = self.request_id or ""
+        return error

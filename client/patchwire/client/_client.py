@@ -1,0 +1,96 @@
+"""The blocking client."""
+
+from collections.abc import Generator, Iterable
+from typing import Self
+
+from patchwire._inputs import Media
+from patchwire.client._base import BaseClient
+from patchwire.client._call import Call
+from patchwire.client._many import Many, Outcome, require_many
+from patchwire.recipes import RecipeLike
+from patchwire.results import Plan, Result, ServerInfo
+
+
+class Client(BaseClient):
+    """Calls a patchwire server. It is safe across threads and after a fork, and it pickles.
+
+    Every failure is a PatchwireError. `timeout` is in seconds, and `seed` overrides the recipe's.
+    """
+
+    def process(
+        self,
+        media: Media,
+        recipe: RecipeLike,
+        *,
+        seed: int | None = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """The tensors that `recipe` makes of an image or a video."""
+        return self._connection.process(media, recipe, seed, Call(timeout, request_id))
+
+    def process_many(
+        self,
+        items: Iterable[Media],
+        recipe: RecipeLike,
+        *,
+        max_in_flight: int | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Generator[Outcome, None, None]:
+        """Yields each item's Result or error, in order. `timeout` is for each item."""
+        require_many(items)
+        many = Many(self._connection.process, self._threads, recipe, seed, Call(timeout, request_id))
+        return self._in_order(many, items, self._window(max_in_flight, timeout))
+
+    def stream(
+        self,
+        media: Media,
+        recipe: RecipeLike,
+        batch_frames: int = 16,
+        *,
+        seed: int | None = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Generator[Result, None, None]:
+        """Yields a video's frames in batches while the rest still decodes. `timeout` is for the whole."""
+        call = Call(timeout, request_id)
+        yield from self._connection.stream(media, recipe, seed, batch_frames, call)
+
+    def plan(
+        self,
+        media: Media,
+        recipe: RecipeLike,
+        *,
+        seed: int | None = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Plan:
+        """What `process` would give, from an image's header or a video's packets."""
+        return self._connection.plan(media, recipe, seed, Call(timeout, request_id))
+
+    def info(self, *, timeout: float | None = None, request_id: str | None = None) -> ServerInfo:
+        return self._connection.info(Call(timeout, request_id))
+
+    def close(self) -> None:
+        """Cancels the calls in flight, and stops the private server if this process started one."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _in_order(self, many: Many, items: Iterable[Media], window: int) -> Generator[Outcome, None, None]:
+        # A method, so that the generator keeps the client, and with it a private server, alive.
+        try:
+            for media in items:
+                many.start(media)
+                if len(many) == window:
+                    yield many.take_oldest()
+            while many:
+                yield many.take_oldest()
+        finally:
+            many.cancel()

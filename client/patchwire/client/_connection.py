@@ -1,0 +1,186 @@
+"""One process's link with a server: the RPCs, as plain blocking calls."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import grpc
+
+from patchwire import _checks, recipes
+from patchwire._inputs import Media, open_media
+from patchwire._source import Source
+from patchwire.client._call import Call
+from patchwire.client._fork_gate import gate
+from patchwire.client._shared_memory import Lender
+from patchwire.errors import FailedPrecondition, PatchwireError
+from patchwire.recipes import RecipeLike
+from patchwire.results import Plan, Result, ServerInfo
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire import plan_from_message
+from patchwire.wire._chunks import CHUNK_BYTES, encode_chunk
+from patchwire.wire._media import media_to_message
+from patchwire.wire._recipes import shared_recipe_message
+from patchwire.wire._replies import assemble, malformed, parse_response
+
+Transport = Literal["auto", "stream", "shared_memory"]
+
+_SERVICE = "/" + pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
+_MAX_INLINE_BYTES = 3 << 20  # With room to spare under gRPC's usual 4 MiB.
+_CHANNEL_OPTIONS = (
+    # The process-wide pool would hand a forked child its parent's connections.
+    ("grpc.use_local_subchannel_pool", 1),
+    # Reads replies on the calling thread, instead of starting one for each call.
+    ("SingleThreadedUnaryStream", 1),
+    # The header of a reply with millions of frames lists them all.
+    ("grpc.max_receive_message_length", 128 << 20),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+)
+
+
+class Connection:
+    def __init__(self, address: str, transport: Transport) -> None:
+        self._address, self._transport = address, transport
+        channel: Any = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        self._channel = channel
+        self._lender = Lender(address)
+        self._is_closed = False
+        # Requests are bytes already, and an upload's reply has the same wire form as its twin's.
+        self._process = channel.unary_stream(f"{_SERVICE}/Process", None, parse_response)
+        self._process_upload = channel.stream_stream(f"{_SERVICE}/ProcessUpload", None, parse_response)
+        self._plan = channel.unary_unary(f"{_SERVICE}/Plan", None, pb.PlanResponse.FromString)
+        self._plan_upload = channel.stream_unary(f"{_SERVICE}/PlanUpload", None, pb.PlanResponse.FromString)
+        self._info = channel.unary_unary(f"{_SERVICE}/Info", None, pb.InfoResponse.FromString)
+
+    def process(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Result:
+        with gate:
+            return _only(self._batches(media, recipe, seed, 0, call))
+
+    def stream(
+        self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
+    ) -> Generator[Result, None, None]:
+        return gate.each(self._batches(media, recipe, seed, _checks.batch_frames(batch_frames), call))
+
+    def _batches(
+        self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
+    ) -> Generator[Result, None, None]:
+        fields = _common_fields(recipe, seed, call)
+        with open_media(media) as source:
+            upload = source.size > _MAX_INLINE_BYTES
+            request = pb.ProcessRequest(
+                media=media_to_message(source, upload=upload), batch_frames=batch_frames, **fields
+            )
+
+            def start() -> Any:
+                if not upload:
+                    return self._process(request.SerializeToString(), timeout=call.seconds_left)
+                messages = _upload(pb.ProcessUploadRequest(request=request), [source], call)
+                return self._process_upload(messages, timeout=call.seconds_left)
+
+            yield from self._results(start, request.shared_memory, call, is_batched=batch_frames > 0)
+
+    def plan(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Plan:
+        fields = _common_fields(recipe, seed, call)
+        with open_media(media) as source, self._failing_clearly(call), gate:
+            upload = source.size > _MAX_INLINE_BYTES
+            request = pb.PlanRequest(media=media_to_message(source, upload=upload), **fields)
+            if upload:
+                messages = _upload(pb.PlanUploadRequest(request=request), [source], call)
+                rpc = self._plan_upload.future(messages, timeout=call.seconds_left)
+            else:
+                rpc = self._plan.future(request.SerializeToString(), timeout=call.seconds_left)
+            return plan_from_message(call.watch(rpc).result().plan)
+
+    def info(self, call: Call) -> ServerInfo:
+        with gate:
+            return self._ask_for_info(call)
+
+    def _ask_for_info(self, call: Call) -> ServerInfo:
+        request = pb.InfoRequest(request_id=call.request_id).SerializeToString()
+        with self._failing_clearly(call):
+            info = self._info(request, timeout=call.seconds_left)
+        return ServerInfo(
+            version=info.version,
+            instance_id=info.instance_id,
+            workers=info.workers,
+            busy_workers=info.busy_workers,
+            worker_restarts=info.worker_restarts,
+            kernels=info.kernels,
+            jpeg_decoder=info.jpeg_decoder,
+            shared_memory=info.shared_memory,
+            presets=tuple(info.presets),
+            limits=dict(sorted(info.limits.items())),
+            libraries=dict(sorted(info.libraries.items())),
+        )
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._channel.close()
+        self._lender.close()
+
+    def leave_to_parent(self) -> None:
+        """For a forked child. The channel stays open, since closing it would hang up on the parent too."""
+        self._lender.close()
+
+    def _results(
+        self, start: Callable[[], Any], offer: pb.SharedMemory, call: Call, *, is_batched: bool = False
+    ) -> Iterator[Result]:
+        loan = None
+        if self._transport != "stream":
+            offer.required = self._transport == "shared_memory"
+            loan = self._lender.lend(lambda: self._ask_for_info(call), call, required=offer.required)
+        is_reusable = False
+        try:
+            if loan is not None:
+                offer.token = loan.token
+            with self._failing_clearly(call):
+                for result in assemble(call.watch(start()), loan.segment if loan else None):
+                    if loan is not None and is_batched and result.transport == "shared_memory":
+                        loan.note_batch_read()
+                    result.timings["total_seconds"] = call.elapsed_seconds
+                    yield result
+            is_reusable = True
+        except PatchwireError as error:
+            # After any other failure a worker may still be writing to the segment.
+            is_reusable = error.code == "INVALID_ARGUMENT" and not is_batched
+            raise
+        finally:
+            if loan is not None:
+                self._lender.take_back(loan, is_reusable)
+
+    @contextmanager
+    def _failing_clearly(self, call: Call) -> Iterator[None]:
+        try:
+            yield
+        except (grpc.RpcError, grpc.FutureCancelledError) as failure:
+            raise call.explain(failure, self._address) from None
+        except BaseException as error:
+            call.cancel()  # Ctrl-C, or a stream that its reader dropped.
+            if self._is_closed and isinstance(error, ValueError):
+                raise closed_error() from None
+            raise
+
+
+def closed_error() -> FailedPrecondition:
+    return FailedPrecondition("the client is closed: make a new one", "CLIENT_CLOSED")
+
+
+def _common_fields(recipe: RecipeLike, seed: int | None, call: Call) -> dict[str, Any]:
+    message = shared_recipe_message(recipes.resolve(recipe))
+    return {"recipe": message, "seed": _checks.seed(seed), "request_id": call.request_id}
+
+
+def _upload(first: Any, sources: Sequence[Source], call: Call) -> Iterator[bytes]:
+    yield first.SerializeToString()
+    try:
+        for source in sources:
+            yield from map(encode_chunk, source.chunks(CHUNK_BYTES))
+    except PatchwireError as error:
+        call.cancel(error)  # This runs on a thread of gRPC's, which would only log it.
+
+
+def _only(results: Iterator[Result]) -> Result:
+    batches = list(results)
+    if len(batches) != 1:
+        raise malformed(f"has {len(batches)} batches where one was asked for")
+    return batches[0]

@@ -1,0 +1,63 @@
+"""The calls of one process_many: bounded in flight, and taken in order."""
+
+import os
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+
+from patchwire import _checks, recipes
+from patchwire._inputs import Media
+from patchwire.client._call import Call
+from patchwire.errors import InvalidArgument, PatchwireError
+from patchwire.recipes import Recipe, RecipeLike
+from patchwire.results import Result
+
+Outcome = Result | PatchwireError
+
+
+class Many:
+    def __init__(
+        self,
+        process: Callable[[Media, Recipe, int | None, Call], Result],
+        threads: Executor,
+        recipe: RecipeLike,
+        seed: int | None,
+        each: Call,
+    ) -> None:
+        self._process, self._threads, self._each = process, threads, each
+        self._recipe, self._seed = recipes.resolve(recipe), _checks.seed(seed)
+        self._in_flight: deque[tuple[Call, Future[Outcome]]] = deque()
+        self._started = 0
+
+    def __len__(self) -> int:
+        return len(self._in_flight)
+
+    def start(self, media: Media) -> None:
+        call = Call(self._each.timeout, self._each.request_id and f"{self._each.request_id}/{self._started}")
+        self._started += 1
+        self._in_flight.append((call, self._threads.submit(self._outcome, media, call)))
+
+    @property
+    def oldest(self) -> Future[Outcome]:
+        return self._in_flight[0][1]
+
+    def take_oldest(self) -> Outcome:
+        outcome = self.oldest.result()
+        self._in_flight.popleft()
+        return outcome
+
+    def cancel(self) -> None:
+        for call, future in self._in_flight:
+            future.cancel()
+            call.cancel()
+
+    def _outcome(self, media: Media, call: Call) -> Outcome:
+        try:
+            return self._process(media, self._recipe, self._seed, call)
+        except PatchwireError as error:
+            return error
+
+
+def require_many(items: object) -> None:
+    if isinstance(items, str | bytes | bytearray | os.PathLike) or hasattr(items, "read"):
+        raise InvalidArgument("process_many takes several items, and got one: put it in a list", "INVALID_REQUEST")
