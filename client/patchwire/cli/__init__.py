@@ -1,0 +1,22 @@
+"""The `patchwire` command."""
+
+import sys
+
+from patchwire import _extras
+from patchwire.errors import PatchwireError
+
+__all__ = ["main"]
+
+
+def main() -> None:
+    try:
+        _extras.require("server", "the command line", "click", "PIL", "safetensors", "tqdm")
+        from patchwire.cli._commands import commands
+
+        commands(prog_name="patchwire")
+    except PatchwireError as error:
+        sys.exit(f"Error: {describe(error)}")
+
+
+def describe(error: PatchwireError) -> str:
+    return f"{error} [{error.code}, {error.reason}]"

@@ -1,0 +1,29 @@
+"""The list of commands. Each is imported when it runs, so that `serve` does not wait for the SDK."""
+
+import importlib
+
+import click
+
+_MODULES = {
+    "serve": "patchwire.server._command",
+    "run": "patchwire.cli._run",
+    "plan": "patchwire.cli._reports",
+    "info": "patchwire.cli._reports",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(importlib.import_module(_MODULES[cmd_name]), cmd_name)
+        return command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="patchwire")
+def commands() -> None:
+    """Turn images and videos into the tensors that a model takes."""

@@ -1,0 +1,27 @@
+"""Options that several commands share."""
+
+import click
+
+from patchwire.recipes import PRESETS
+
+recipe = click.option(
+    "--recipe", "-r", required=True, help=f"A preset ({', '.join(PRESETS)}), or a TOML or JSON recipe file."
+)
+server = click.option(
+    "--server",
+    "--address",
+    envvar="PATCHWIRE_SERVER",
+    show_envvar=True,
+    metavar="ADDRESS",
+    help="HOST:PORT or unix:PATH of a running server. Without it, a private one starts.",
+)
+transport = click.option(
+    "--transport",
+    type=click.Choice(["auto", "stream", "shared_memory"], case_sensitive=False),
+    default="auto",
+    show_default=True,
+    help="How tensors come back from the server.",
+)
+seed = click.option("--seed", type=int, help="For the random sampling modes. Overrides the recipe's.")
+timeout = click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds for each call.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")

@@ -1,0 +1,83 @@
+"""The `plan` and `info` commands."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+
+import click
+
+from patchwire import recipes
+from patchwire.cli import _options, describe
+from patchwire.cli._files import find_inputs
+from patchwire.client import Client
+from patchwire.errors import PatchwireError
+from patchwire.results import Plan
+
+_MAX_LISTED_FRAMES = 40
+
+
+@click.command()
+@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
+@_options.recipe
+@_options.seed
+@_options.server
+@_options.timeout
+@_options.as_json
+def plan(
+    paths: tuple[str, ...], recipe: str, seed: int | None, server: str | None, timeout: float | None, as_json: bool
+) -> None:
+    """Show the shapes that a recipe would give, without making them."""
+    resolved, inputs, failed = recipes.resolve(recipe), find_inputs(paths), False
+    with Client(server, workers=None if server else 1) as client:
+        for each in inputs:
+            try:
+                found = client.plan(each.path, resolved, seed=seed, timeout=timeout)
+            except PatchwireError as error:
+                click.echo(f"Error: {describe(error)}", err=True)
+                failed = True
+                continue
+            if as_json:
+                click.echo(json.dumps({"file": str(each.path), "shapes": found.shapes, **asdict(found)}))
+            else:
+                click.echo(click.format_filename(each.path))
+                _print_rows(_plan_rows(found), indent="  ")
+    raise SystemExit(int(failed))
+
+
+@click.command()
+@_options.server
+@_options.timeout
+@_options.as_json
+def info(server: str | None, timeout: float | None, as_json: bool) -> None:
+    """Show a server's workers, kernels, decoders and limits."""
+    with Client(server) as client:
+        found = asdict(client.info(timeout=timeout))
+    if as_json:
+        click.echo(json.dumps(found))
+        return
+    tables = {**found.pop("limits"), **found.pop("libraries")}
+    _print_rows(found | {"presets": ", ".join(found["presets"])} | tables)
+
+
+def _plan_rows(plan: Plan) -> dict[str, object]:
+    indices = [str(index) for index in plan.frame_indices]
+    if len(indices) > _MAX_LISTED_FRAMES:
+        indices[_MAX_LISTED_FRAMES - 2 : -1] = ["..."]
+    estimated = "" if plan.exact else " (estimated: only a decode can tell)"
+    return {
+        plan.kind: f"{plan.format}, {plan.source_size} (height × width)",
+        "length": plan.frame_count and f"{plan.frame_count} frames{estimated}",
+        "sampled": " ".join(indices) or None,
+        "seed": plan.seed,
+        "steps": "; ".join(plan.steps) or None,
+        **{tensor.name: f"{tensor.dtype} {list(tensor.shape)}" for tensor in plan.tensors},
+        "tokens": plan.num_tokens,
+        "warnings": "; ".join(plan.warnings) or None,
+    }
+
+
+def _print_rows(rows: Mapping[str, object], indent: str = "") -> None:
+    width = max(map(len, rows))
+    for name, value in rows.items():
+        if value is not None:
+            click.echo(f"{indent}{name:<{width}}  {value}")

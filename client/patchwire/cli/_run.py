@@ -1,0 +1,64 @@
+"""The `run` command."""
+
+import sys
+from pathlib import Path
+
+import click
+from tqdm import tqdm
+
+from patchwire import recipes
+from patchwire.cli import _options, describe
+from patchwire.cli._files import find_inputs, identity
+from patchwire.cli._outputs import TENSORS, OutputFolder
+from patchwire.client import Client, Transport
+from patchwire.errors import PatchwireError
+
+
+@click.command()
+@click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
+@_options.recipe
+@click.option("--out", "-o", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The folder to fill.")
+@click.option("--preview", is_flag=True, help="Also write a PNG of what the model will see.")
+@_options.seed
+@_options.server
+@_options.transport
+@_options.timeout
+def run(
+    paths: tuple[str, ...],
+    recipe: str,
+    out: Path,
+    preview: bool,
+    seed: int | None,
+    server: str | None,
+    transport: Transport,
+    timeout: float | None,
+) -> None:
+    """Write each file's tensors to DIR/NAME.safetensors.
+
+    A file that fails is listed at the end, and makes the exit status 1.
+    """
+    resolved, inputs = recipes.resolve(recipe), find_inputs(paths)
+    failures = []
+    with Client(server, transport) as client:
+        outcomes = client.process_many((each.path for each in inputs), resolved, seed=seed, timeout=timeout)
+        folder = OutputFolder(out, resolved, preview)
+        for each, outcome in tqdm(zip(inputs, outcomes, strict=True), total=len(inputs), unit="file"):
+            try:
+                if isinstance(outcome, PatchwireError):
+                    raise outcome
+                written = folder.save(outcome, each.name, identity(each.path))
+            except PatchwireError as error:
+                named = str(each.path) in str(error)
+                failures.append(describe(error) if named else f"{each.path}: {describe(error)}")
+                continue
+            for warning in outcome.warnings:
+                tqdm.write(f"{each.path}: {warning}", sys.stderr)
+            if written.name != each.name.name + TENSORS:
+                tqdm.write(f"{each.path}: another input has that name, so this went to {written}", sys.stderr)
+
+    click.echo(f"Wrote {len(inputs) - len(failures)} of {len(inputs)} to {click.format_filename(out)}")
+    if failures:
+        click.echo(f"{len(failures)} failed:", err=True)
+        for failure in failures:
+            click.echo(f"  {failure}", err=True)
+        raise SystemExit(1)
