@@ -1,0 +1,50 @@
+import http.client
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support import media, vectors
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def example(name, *arguments, cwd=None):
+    return subprocess.run([sys.executable, EXAMPLES / name, *arguments], capture_output=True, text=True, cwd=cwd)
+
+
+def test_the_demo_runs_on_what_it_draws_and_on_a_given_file(tmp_path):
+    done = example("demo.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    for line in ("bfloat16 [1508, 2, 40, 40, 3]", "the same bytes", "uint8 [9, 352, 624, 3]"):
+        assert line in done.stdout
+    assert len(list((tmp_path / "demo-output").glob("*.preview.png"))) == 2
+    assert "uint8 [9, 352, 624, 3]" in example("demo.py", "demo-output/clip.mp4", cwd=tmp_path).stdout
+    assert example("demo.py", "gone.jpg", cwd=tmp_path).stderr.startswith("Error: cannot read gone.jpg")
+
+
+def test_the_stub_alone_gets_the_references_bytes(server, tmp_path):
+    case = vectors.load("patches")["patches"][1]
+    (tmp_path / "picture").write_bytes(media.encode(vectors.picture(*case["image"])))
+    assert case["patches"]["sha256"] in example("stub_only.py", server.address, tmp_path / "picture").stdout
+
+
+def test_the_model_server_embeds_a_picture_and_refuses_a_page(server):
+    def post(body):
+        connection = http.client.HTTPConnection(host)
+        connection.request("POST", "/embed", body)
+        with connection.getresponse() as response:
+            return response.status, json.load(response)
+
+    command = [sys.executable, EXAMPLES / "model_server.py", "--port", "0", "--server", server.address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            host = process.stdout.readline().split("/")[2]
+            (status, one), (_, other) = (post(media.encode(vectors.picture(40, 40, k))) for k in (1, 2))
+            assert (status, one["tokens"], len(one["embedding"])) == (200, 6, 16)
+            assert one["embedding"] != other["embedding"]
+            status, error = post(b"<html>")
+            assert (status, error["reason"]) == (400, "NOT_MEDIA")
+        finally:
+            process.send_signal(signal.SIGTERM)
