@@ -1,0 +1,118 @@
+"""The package as users install it: in fresh environments, away from the checkout."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
+import pytest
+import safetensors.numpy
+
+from tests.support import media, vectors
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+ROOT = Path(__file__).parents[2]
+CASE = vectors.load("patches")["patches"][1]
+
+
+def call(*command, cwd=None, **variables):
+    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | variables)
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+    return done.stdout
+
+
+def install(folder, *requirements, **variables):
+    call(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+    python = folder / "env/bin/python"
+    call(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *requirements, **variables)
+    return folder / "env/bin"
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as one commit, so that changes not yet committed are tested too."""
+    folder = tmp_path_factory.mktemp("repository")
+    for name in call("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    for arguments in ("init", "add .", "-c user.name=test -c user.email=test@localhost commit --no-gpg-sign -m test"):
+        call("git", *arguments.split(), cwd=folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    """Built from the source distribution, which so has to be whole."""
+    folder = tmp_path_factory.mktemp("dist")
+    call(sys.executable, "-m", "build", "--outdir", folder, repository)
+    (path,) = folder.glob("*-cp311-abi3-*.whl")
+    return path
+
+
+def assert_run_is_exact_on_the_c_kernels(programs, folder):
+    (folder / "picture.png").write_bytes(media.encode(vectors.picture(*CASE["image"])))
+    call(programs / "patchwire", "run", "picture.png", "--recipe", "inkling", "--out", "out", "--preview", cwd=folder)
+    saved = safetensors.numpy.load_file(folder / "out/picture.png.safetensors")
+    assert vectors.digest(saved["vision_patches_bthwc"]) == CASE["patches"]
+    assert json.loads(call(programs / "patchwire", "info", "--json", cwd=folder))["kernels"] in ("avx2", "portable")
+
+
+def test_the_wheel_runs_on_the_c_kernels_without_torch(wheel, tmp_path):
+    programs = install(tmp_path, f"{wheel}[server]")
+    assert_run_is_exact_on_the_c_kernels(programs, tmp_path)
+    (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
+    assert (packages / "patchwire/py.typed").exists()
+    assert not [*packages.glob("torch"), *packages.glob("patchwire/__init__.py")]
+
+
+def test_an_install_from_a_git_url_runs_on_the_c_kernels(repository, tmp_path):
+    programs = install(tmp_path, f"patchwire[server] @ git+{repository.as_uri()}")
+    assert_run_is_exact_on_the_c_kernels(programs, tmp_path)
+
+
+def test_the_bare_sdk_needs_no_compiler_and_talks_to_a_server(repository, server, tmp_path):
+    programs = install(tmp_path, "--no-cache-dir", f"git+{repository.as_uri()}", CC="/no/compiler")
+    assert not [*(tmp_path / "env").glob("lib/*/site-packages/patchwire/**/*.so")]
+    (tmp_path / "picture.png").write_bytes(media.encode(vectors.picture(*CASE["image"])))
+    program = f"""
+import hashlib
+from patchwire import preprocessing
+from patchwire.client import Client
+from patchwire.errors import PatchwireError
+for transport in ("shared_memory", "stream"):
+    result = Client({server.address!r}, transport).process("picture.png", "inkling")
+    print(hashlib.sha256(result["vision_patches_bthwc"].tobytes()).hexdigest())
+for needs_more in (Client, lambda: preprocessing.process("picture.png", "inkling"), result.to_torch):
+    try:
+        needs_more()
+    except PatchwireError as error:
+        print(error)
+"""
+    *digests, private, in_process, torch = call(programs / "python", "-c", program, cwd=tmp_path).splitlines()
+    assert digests == [CASE["patches"]["sha256"]] * 2
+    assert ("[server]" in private, "[server]" in in_process, "[torch]" in torch) == (True, True, True)
+    command = subprocess.run([programs / "patchwire", "info"], capture_output=True, text=True)
+    assert command.stderr.startswith("Error: the command line needs the [server] extra")
+
+
+def test_the_lowest_versions_allowed_pass_the_exactness_tests(wheel, repository, tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    floors = dict(
+        re.match(r"(.+)>=([\d.]+)", each).groups()
+        for each in project["dependencies"] + project["optional-dependencies"]["server"]
+    )
+    # Releases of the rest from that time have no wheels for later Pythons.
+    names = floors if sys.version_info < (3, 13) else ("grpcio", "protobuf", "pillow")
+    pins = [f"{name}=={floors[name]}" for name in names]
+    programs = install(tmp_path, f"{wheel}[server]", *pins, "pytest", "pytest-timeout", "psutil")
+    assert_run_is_exact_on_the_c_kernels(programs, tmp_path)
+    tests = ["service/test_vectors.py", "service/test_protocol.py", "service/test_bad_input.py"]
+    forks = "tests/service/test_processes.py::test_fifty_forks_after_a_call_all_work_and_leave_the_parent_working"
+    assert " passed" in call(programs / "pytest", "-q", *(f"tests/{name}" for name in tests), forks, cwd=repository)
