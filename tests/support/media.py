@@ -1,5 +1,6 @@
 """Encodes the files that tests use, and decodes them the plain way."""
 
+import contextlib
 import functools
 import io
 from fractions import Fraction
@@ -67,26 +68,43 @@ def endless_clip():
     frames = (np.zeros((1088, 1920, 3), np.uint8) for _ in range(17))
     seed = video(frames, options={"preset": "ultrafast", "x264-params": "keyint=infinite:scenecut=0"})
     file = io.BytesIO()
-    with av.open(io.BytesIO(seed)) as source, av.open(file, "w", format="mp4") as output:
-        stream = output.add_stream_from_template(source.streams.video[0])
-        first, *others = (bytes(packet) for packet in source.demux() if packet.size)
-        for index, data in enumerate([first, *others * 6000]):
-            packet = av.Packet(data)
-            packet.pts = packet.dts = index
-            packet.time_base, packet.stream, packet.is_keyframe = Fraction(1, 25), stream, index == 0
-            output.mux(packet)
+    repeat(seed, 6000, file, first_only_once=True)
     return file.getvalue()
 
 
-def decode_in_sequence(data):
+def repeat(data, times, file, first_only_once=False):
+    """Makes a long MP4 at 25 frames a second out of a short one that has no B-frames."""
+    with av.open(io.BytesIO(data)) as source, av.open(file, "w", format="mp4") as output:
+        stream = output.add_stream_from_template(source.streams.video[0])
+        packets = [(bytes(packet), packet.is_keyframe) for packet in source.demux() if packet.size]
+        for index, (payload, is_keyframe) in enumerate(packets + packets[first_only_once:] * (times - 1)):
+            packet = av.Packet(payload)
+            packet.pts = packet.dts = index
+            packet.time_base, packet.stream, packet.is_keyframe = Fraction(1, 25), stream, is_keyframe
+            output.mux(packet)
+
+
+def decode_in_sequence(data, reuse_buffers=True):
     """The definition of a video's frames, and their times."""
-    frames = []
+    pixels, times, held = [], [], []
     with av.open(io.BytesIO(data)) as container:
         stream = container.streams.video[0]
         stream.thread_count = 1
         for packet in container.demux(stream):
-            try:
-                frames += packet.decode()
-            except av.FFmpegError:
-                continue
-    return [frame.to_ndarray(format="rgb24") for frame in frames], [frame.time for frame in frames]
+            with contextlib.suppress(av.FFmpegError):
+                for frame in packet.decode():
+                    pixels.append(frame.to_ndarray(format="rgb24").copy())
+                    times.append(frame.time)
+                    held += [] if reuse_buffers else [frame]
+    return pixels, times
+
+
+def remux(data, container, edit=lambda packets: packets, **muxer):
+    """Copies the packets that `edit` returns into another file, as cutting tools do."""
+    file = io.BytesIO()
+    with av.open(io.BytesIO(data)) as source, av.open(file, "w", format=container, container_options=muxer) as output:
+        stream = output.add_stream_from_template(source.streams.video[0], opaque=True)
+        for packet in edit([packet for packet in source.demux(video=0) if packet.size]):
+            packet.stream = stream
+            output.mux(packet)
+    return file.getvalue()

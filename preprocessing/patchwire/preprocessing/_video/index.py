@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.preprocessing._sampling import Times
-from patchwire.preprocessing._video.bitstreams import Inspector, Role, Unpredictable, inspector
+from patchwire.preprocessing._video.inspectors import inspector
+from patchwire.preprocessing._video.parts import ORDER_PERIOD, Inspector, Role, Unpredictable
 from patchwire.preprocessing._video.track import Packet, Track
 
 _Numbers = NDArray[np.int64]
@@ -62,7 +63,7 @@ class Scan:
 
     def __init__(self, track: Track) -> None:
         self._track = track
-        self._timestamps, self._roles, self._layers, self._shown = (array("q") for _ in range(4))
+        self._timestamps, self._roles, self._layers, self._orders, self._shown = (array("q") for _ in range(5))
         self._has_all_timestamps = True
         # These store only the order of decoding, and FFmpeg guesses the rest.
         self.has_display_times = not (track.container_name in ("AVI", "ASF") and track.decoder.has_b_frames)
@@ -82,12 +83,13 @@ class Scan:
         try:
             if packet.has_sidedata("new_extradata") or packet.has_sidedata("palette"):
                 raise Unpredictable
-            role, layer = self._inspect(memoryview(packet), packet.is_keyframe)
+            role, layer, order = self._inspect(memoryview(packet), packet.is_keyframe)
         except (Unpredictable, IndexError):
             self._inspect = None
         else:
             self._roles.append(role)
             self._layers.append(layer)
+            self._orders.append(order)
 
     def times(self) -> Times:
         """Exact if `index` is not None, else an estimate."""
@@ -106,7 +108,18 @@ class Scan:
         starts_cleanly = roles[0] == Role.ENTRY and timestamps[0] <= timestamps[shown].min(initial=timestamps[0])
         if not starts_cleanly or not shown.any() or first_frame_timestamp != timestamps[shown].min():
             return None
-        return Index(timestamps, roles, shown) if self._orders_frames(timestamps, roles) else None
+        holds = self._orders_frames(timestamps, roles) and not self._lacks_frames(timestamps)
+        return Index(timestamps, roles, shown) if holds else None
+
+    def _lacks_frames(self, timestamps: _Numbers) -> bool:
+        """These decoders drop or repair the frames that lean on a lost one. H.264's inspector has checked."""
+        if self._track.codec_name == "HEVC":
+            steps = self._order_steps(timestamps)
+            return len(np.unique(steps[steps < ORDER_PERIOD // 2])) > 1
+        if self._track.codec_name in ("AV1", "MPEG-1", "MPEG-2", "MPEG-4") and len(timestamps) > 1:
+            gaps = np.diff(np.sort(timestamps))
+            return bool(gaps.max() > 1.6 * gaps.min())  # Film on video alternates 2 fields with 3.
+        return False
 
     def _orders_frames(self, timestamps: _Numbers, roles: _Numbers) -> bool:
         """Whether sorting by timestamp gives the order in which a decoder puts frames out."""
@@ -118,6 +131,12 @@ class Scan:
         earliest_after = np.minimum.accumulate(timestamps[::-1])[::-1][later_entries]
         if (earliest_after < latest_before).any():
             return False
+        if any(self._orders):
+            return bool((self._order_steps(timestamps) > 0).all())
         # A remux from a raw stream stamps B-frames in the order of decoding.
         reorders = self._track.decoder.has_b_frames and (roles == Role.DISPOSABLE).any()
         return not (reorders and (np.diff(timestamps) > 0).all())
+
+    def _order_steps(self, timestamps: _Numbers) -> _Numbers:
+        """How the codec's own frame numbers move from each timestamp to the next."""
+        return np.diff(np.asarray(self._orders)[np.argsort(timestamps)])
