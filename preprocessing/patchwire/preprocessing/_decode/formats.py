@@ -55,6 +55,7 @@ _UNSUPPORTED = _table(
         "an SGI image": rb"\x01\xda[\0\x01][\x01\x02]",
         "an OpenEXR image": rb"\x76\x2f\x31\x01",
         "a Radiance HDR image": rb"#\?RADIANCE",
+        "a TGA image": rb".[\0\x01][\x01-\x03\x09-\x0b]\0\0..[\0\x18\x20]\0{4}....[\x08\x10\x18\x20]",
         "a DICOM file": rb".{128}DICM",
         "an Ogg file": rb"OggS",
         "an MPEG program stream (MPG, VOB)": rb"\0\0\x01\xba",

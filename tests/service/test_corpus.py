@@ -1,0 +1,57 @@
+"""Real files from many cameras and tools. They are not part of the project: PATCHWIRE_CORPUS names their folder."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from patchwire import recipes
+from patchwire.errors import PatchwireError
+from tests.support import media
+
+CORPUS = os.environ.get("PATCHWIRE_CORPUS")
+EXPECTED = json.loads((Path(CORPUS) / "expected.json").read_text()) if CORPUS else {}
+NO_CORPUS = pytest.param(None, marks=pytest.mark.skip(reason="PATCHWIRE_CORPUS does not name a folder of real files"))
+REASONS = {
+    "empty file": "EMPTY_MEDIA",
+    "no video stream": "NO_VIDEO_STREAM",
+    "not an image": "NOT_MEDIA",
+    "truncated": "TRUNCATED_MEDIA",
+}
+
+
+def distance(frame, grid):
+    return np.abs(
+        np.asarray(Image.fromarray(frame).resize((4, 4), Image.Resampling.BOX)).ravel() - np.array(grid)
+    ).max()
+
+
+@pytest.mark.parametrize("name", list(EXPECTED) or [NO_CORPUS])
+def test_a_real_file_gives_what_it_should(client, name):
+    expected, path = EXPECTED[name], Path(CORPUS) / name
+    recipe = recipes.frames(recipes.FrameSampling(5) if expected["kind"] == "video" else None)
+    (outcome,) = client.process_many([path], recipe)
+    if "error" in expected or (expected.get("may_refuse") and isinstance(outcome, PatchwireError)):
+        assert (outcome.code, outcome.reason) == (
+            "INVALID_ARGUMENT",
+            REASONS.get(expected.get("error"), "UNSUPPORTED_FORMAT"),
+        )
+        return
+
+    frames = outcome["frames"]
+    assert list(frames.shape[1:3]) == list(client.plan(path, recipe).output_size) == expected["size"]
+    if expected["kind"] == "image":
+        assert distance(frames[0], expected["grid"]) <= 3
+        if outcome.plan.format == "JPEG" and not outcome.plan.steps:
+            assert np.array_equal(frames[0], media.pillow_rgb(path.read_bytes()))
+        return
+
+    assert outcome.plan.frame_count == expected["frames"]
+    assert [str(index) for index in outcome["frame_indices"]] == list(expected["grids"])
+    assert max(map(distance, frames, expected["grids"].values())) <= 5
+    assert outcome.plan.pixel_aspect_ratio == pytest.approx(np.divide(*expected.get("sar", (1, 1))))
+    in_sequence = recipes.frames(recipe.sampling, decode=recipes.Decode(trust_index=False))
+    assert client.process(path, in_sequence) == outcome
