@@ -68,7 +68,7 @@ AVX2 static inline void blend_avx2(uint8_t *target, const uint8_t *lines, ptrdif
 
     for (ptrdiff_t next = 0; next < length; next += VECTOR) {
         ptrdiff_t x = smaller(next, length - VECTOR); /* The last run overlaps the one before. */
-        __m256i low[4] = {half, half, half, half}, high[4] = {zero, zero, zero, zero};
+        __m256i sums[4] = {half, half, half, half};
         for (ptrdiff_t tap = 0; tap < count; tap += 2) {
             const uint8_t *line = lines + tap * stride + x;
             __m256i one = _mm256_loadu_si256((const __m256i *)line);
@@ -78,17 +78,15 @@ AVX2 static inline void blend_avx2(uint8_t *target, const uint8_t *lines, ptrdif
                                 _mm256_unpacklo_epi8(right, zero), _mm256_unpackhi_epi8(right, zero)};
             __m256i low_pair = load_pair(low_weights + tap), high_pair = load_pair(high_weights + tap);
             for (int i = 0; i < 4; i++) {
-                low[i] = _mm256_add_epi32(low[i], _mm256_madd_epi16(pairs[i], low_pair));
-                high[i] = _mm256_add_epi32(high[i], _mm256_madd_epi16(pairs[i], high_pair));
+                __m256i low = _mm256_madd_epi16(pairs[i], low_pair);
+                __m256i high = _mm256_slli_epi32(_mm256_madd_epi16(pairs[i], high_pair), LOW_BITS);
+                sums[i] = _mm256_add_epi32(sums[i], _mm256_add_epi32(low, high));
             }
         }
-        __m256i values[4];
-        for (int i = 0; i < 4; i++)
-            values[i] = _mm256_srai_epi32(_mm256_add_epi32(low[i], _mm256_slli_epi32(high[i], LOW_BITS)),
-                                          WEIGHT_BITS);
+        for (int i = 0; i < 4; i++) sums[i] = _mm256_srai_epi32(sums[i], WEIGHT_BITS);
         _mm256_storeu_si256((__m256i *)(target + x),
-                            _mm256_packus_epi16(_mm256_packs_epi32(values[0], values[1]),
-                                                _mm256_packs_epi32(values[2], values[3])));
+                            _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]),
+                                                _mm256_packs_epi32(sums[2], sums[3])));
     }
 }
 
