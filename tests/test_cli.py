@@ -123,6 +123,58 @@ def test_the_preview_of_a_video_shows_each_sampled_frame(run, tmp_path):
     assert [shown.get(colour, 0) for colour in colours] == [600, 0, 0, 0, 600, 0, 0, 0, 600]
 
 
+def test_sample_saves_an_image_pair_with_its_text_and_a_preview(run, tmp_path):
+    case = vectors.load("samples")["image"][1]
+    files = {side: vectors.picture(*case[side]) for side in ("source", "target", "reference")}
+    done = run(
+        "sample",
+        "source",
+        "target",
+        "--reference",
+        "reference",
+        "--text",
+        "Snow ❄",
+        "-o",
+        "out",
+        "--preview",
+        files=files,
+    )
+    assert done.returncode == 0, done.stderr
+    with safetensors.safe_open(tmp_path / "out/source.sample.safetensors", "numpy") as file:
+        assert {name: vectors.digest(file.get_tensor(name)) for name in file.keys()} == case["outputs"]  # noqa: SIM118
+        assert file.metadata()["text"] == "Snow ❄"
+        shown = np.asarray(Image.open(tmp_path / "out/source.sample.preview.png"))[6:438]
+        assert np.array_equal(shown[:, 6:582], file.get_tensor("source_sequence")[0])
+        assert np.array_equal(
+            shown[:, 588:1164], np.rint(file.get_tensor("target_pixels")[:, 0] * 127.5 + 127.5).transpose(1, 2, 0)
+        )
+        assert np.array_equal(shown[:, 1170:1746], file.get_tensor("reference_image"))
+
+
+def test_sample_takes_a_video_pair_by_flags_over_a_recipe(run, tmp_path):
+    files = {"a": media.clip(), "b": media.clip(), "short": media.clip(29)}
+    recipes.save(recipes.frames(recipes.FrameSampling(5), recipes.Cover([(20, 30)])), tmp_path / "recipe.json")
+    done = run(
+        "sample",
+        "a",
+        "b",
+        "-r",
+        "recipe.json",
+        "--num-frames",
+        9,
+        "--mode",
+        "uniform_dup4",
+        "-o",
+        "out",
+        "--preview",
+        files=files,
+    )
+    assert "target_pixels: float32 [3, 9, 20, 30]" in done.stdout
+    assert "use 5 or 9" in run("sample", "a", "b", "--num-frames", 8, "-o", "out").stderr
+    assert "a has 30 and short has 29" in run("sample", "a", "short", "--num-frames", 5, "-o", "out").stderr
+    assert listing(tmp_path / "out") == ["a.sample.preview.png", "a.sample.safetensors"]
+
+
 def test_plan_prints_shapes_from_the_header_alone(run):
     files = {"cut.jpg": media.encode(vectors.picture(1080, 1920), "JPEG")[:2000]}
     done = run("plan", "cut.jpg", "--recipe", "inkling", files=files)

@@ -48,3 +48,12 @@ def test_the_model_server_embeds_a_picture_and_refuses_a_page(server):
             assert (status, error["reason"]) == (400, "NOT_MEDIA")
         finally:
             process.send_signal(signal.SIGTERM)
+
+
+def test_the_dataset_depends_on_its_seed_and_not_on_its_workers(server):
+    def batches(seed, workers):
+        done = example("training_dataset.py", "--server", server.address, "--seed", seed, "--loader-workers", workers)
+        assert done.stdout.count("[2, 3, 9, 352, 624]") == 4, done.stderr
+        return done.stdout
+
+    assert batches("1", "0") == batches("1", "2") != batches("2", "2")

@@ -43,6 +43,14 @@ def open_media(media: Media, name: str = "") -> Iterator[Source]:
             yield _from_one(media, name, opened)
 
 
+@contextmanager
+def open_sample(source: Media, target: Media, reference: "Media | None") -> Iterator[dict[str, Source]]:
+    """By role, in the order in which they are uploaded."""
+    given = {"source": source, "target": target} | ({} if reference is None else {"reference": reference})
+    with ExitStack() as opened:
+        yield {role: opened.enter_context(open_media(media, f"the {role}")) for role, media in given.items()}
+
+
 def _from_one(media: object, name: str, opened: ExitStack) -> Source:
     if isinstance(media, bytes | bytearray | memoryview):
         return Source.of(bytes(media), name)

@@ -87,6 +87,7 @@ class Result(Mapping[str, NDArray[Any]]):
         timings: Mapping[str, float],
         transport: Literal["in_process", "shared_memory", "stream"] = "in_process",
         request_id: str = "",
+        text: str = "",
     ) -> None:
         self._stored = dict(stored)
         self._specs = {tensor.name: tensor for tensor in plan.tensors}
@@ -94,6 +95,7 @@ class Result(Mapping[str, NDArray[Any]]):
         self.timings = dict(timings)
         self.transport = transport
         self.request_id = request_id
+        self.text = text
 
     @property
     def warnings(self) -> tuple[str, ...]:

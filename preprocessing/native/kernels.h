@@ -79,6 +79,11 @@ typedef struct {
 void patchify(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns,
               ptrdiff_t patch_size, const Conversion *conversion, Level level);
 
+/* planes.c */
+
+/* Each plane is [height][width]. */
+void to_planes(Picture source, float *const planes[CHANNELS], const float table[256]);
+
 /* copy.c */
 
 void copy_picture(Picture source, Picture target);

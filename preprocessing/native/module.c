@@ -131,6 +131,37 @@ static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(ok, &source_view, &target_view);
 }
 
+static bool are_planes_of(const Py_buffer *view, Picture source) {
+    return view->ndim == 3 && view->itemsize == 4 && view->shape[0] == CHANNELS &&
+           view->shape[1] == source.height && view->shape[2] == source.width &&
+           (source.width == 1 || view->strides[2] == 4) &&
+           (source.height == 1 || view->strides[1] == 4 * source.width) &&
+           ((uintptr_t)view->buf | (uintptr_t)view->strides[0]) % 4 == 0;
+}
+
+static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from, *to;
+    const char *given;
+    Py_ssize_t given_bytes;
+    if (!PyArg_ParseTuple(arguments, "OOy#", &from, &to, &given, &given_bytes)) return NULL;
+    float table[256];
+    Py_buffer source_view = {0}, target_view = {0};
+    Picture source;
+    bool ok = get_picture(from, 0, true, &source_view, &source) &&
+              PyObject_GetBuffer(to, &target_view, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
+              require(are_planes_of(&target_view, source), "planes must be float32 [3, H, W], each contiguous") &&
+              require(given_bytes == sizeof table, "the table must be float32 [256]");
+    if (ok) {
+        memcpy(table, given, sizeof table);
+        float *planes[CHANNELS];
+        for (int c = 0; c < CHANNELS; c++) planes[c] = (float *)target_view.buf + c * target_view.strides[0] / 4;
+        Py_BEGIN_ALLOW_THREADS
+        to_planes(source, planes, table);
+        Py_END_ALLOW_THREADS
+    }
+    return finish(ok, &source_view, &target_view);
+}
+
 static PyObject *py_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *from, *to;
     if (!PyArg_ParseTuple(arguments, "OO", &from, &to)) return NULL;
@@ -152,6 +183,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"weights", py_weights, METH_VARARGS, NULL},
     {"resize", py_resize, METH_VARARGS, NULL},
     {"patchify", py_patchify, METH_VARARGS, NULL},
+    {"to_planes", py_to_planes, METH_VARARGS, NULL},
     {"copy", py_copy, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -106,6 +106,16 @@ def test_the_table_rounds_as_bfloat16_does_for_any_mean_and_deviation():
         assert np.array_equal(table, values.T.astype(ml_dtypes.bfloat16).view(np.uint16))
 
 
+def test_planes_equal_the_plain_path_for_any_size(kernels):
+    random = np.random.default_rng(13)
+    for _ in range(200):
+        pixels = any_pixels(random, any_side(random), any_side(random))
+        got, expected = np.zeros((2, 3, 3, *pixels.shape[:2]), np.float32)
+        kernels.to_planes(pixels, got[:, 1], _normalization.SIGNED_UNIT)
+        PLAIN.to_planes(pixels, expected[:, 1], _normalization.SIGNED_UNIT)
+        assert np.array_equal(got, expected), pixels.shape
+
+
 def test_copy_equals_numpy_for_any_turn(kernels):
     random = np.random.default_rng(11)
     for _ in range(300):
@@ -128,6 +138,7 @@ def test_the_extension_refuses_arrays_that_do_not_fit():
         (lambda: _native.patchify(pixels[..., :2], patches, table, line, 0), r"\[H, W, 3\]"),
         (lambda: _native.patchify(pixels, patches[0], table, line, 0), "rows, columns"),
         (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),
+        (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024)), "planes must be"),
         (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
     ]:
         with pytest.raises(ValueError, match=message):

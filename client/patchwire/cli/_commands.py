@@ -7,6 +7,7 @@ import click
 _MODULES = {
     "serve": "patchwire.server._command",
     "run": "patchwire.cli._run",
+    "sample": "patchwire.cli._sample",
     "plan": "patchwire.cli._reports",
     "info": "patchwire.cli._reports",
 }

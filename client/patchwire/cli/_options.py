@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+from pathlib import Path
+
 import click
 
 from patchwire.recipes import PRESETS
@@ -22,6 +24,10 @@ transport = click.option(
     show_default=True,
     help="How tensors come back from the server.",
 )
+out = click.option(
+    "--out", "-o", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The folder to fill."
+)
+preview = click.option("--preview", is_flag=True, help="Also write a PNG of what the model will see.")
 seed = click.option("--seed", type=int, help="For the random sampling modes. Overrides the recipe's.")
 timeout = click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds for each call.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")

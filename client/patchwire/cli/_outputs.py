@@ -33,16 +33,17 @@ class OutputFolder:
         with _writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
 
-    def save(self, result: Result, name: Path, source: str) -> Path:
-        """`source` identifies the input: an earlier run's output is replaced only if it is the same."""
+    def save(self, result: Result, name: Path, inputs: list[str]) -> Path:
+        """An earlier output is replaced only if it came from the same `inputs`."""
         metadata = {
             "patchwire_format": str(FORMAT_VERSION),
-            "source": json.dumps(source),
+            "inputs": json.dumps(inputs),
+            "text": result.text,
             "recipe": json.dumps(recipes.to_dict(self._recipe)),
             "plan": json.dumps(asdict(result.plan)),
         }
         with _writing(self._folder / name):
-            stem = self._stem_for(name, metadata["source"])
+            stem = self._stem_for(name, metadata["inputs"])
             tensors_path, preview_path = Path(f"{stem}{TENSORS}"), Path(f"{stem}{PREVIEW}")
             stem.parent.mkdir(parents=True, exist_ok=True)
             # safetensors would write wrong bytes for a view with a repeated axis.
@@ -55,18 +56,18 @@ class OutputFolder:
                     preview(result).save(partial, "PNG", compress_level=1)
         return tensors_path
 
-    def _stem_for(self, name: Path, source: str) -> Path:
+    def _stem_for(self, name: Path, inputs: str) -> Path:
         stems = (self._folder / (name if number == 1 else f"{name}-{number}") for number in itertools.count(1))
-        return next(stem for stem in stems if _is_free_for(stem, source))
+        return next(stem for stem in stems if _is_free_for(stem, inputs))
 
 
-def _is_free_for(stem: Path, source: str) -> bool:
+def _is_free_for(stem: Path, inputs: str) -> bool:
     path = Path(f"{stem}{TENSORS}")
     if not path.exists():
         return not Path(f"{stem}{PREVIEW}").exists()
     try:
         with safe_open(path, "numpy") as file:
-            return bool((file.metadata() or {}).get("source") == source)
+            return bool((file.metadata() or {}).get("inputs") == inputs)
     except (OSError, SafetensorError):
         return False
 

@@ -12,7 +12,7 @@ from patchwire.recipes import Patches
 from patchwire.results import Result
 
 _SHEET_WIDTH, _TILE_HEIGHT = 2048, 1024
-_MAX_TILES = 64
+_MAX_TILES, _MAX_PAIR_COLUMNS = 64, 9
 _GAP, _CAPTION_HEIGHT, _MIN_CELL_WIDTH = 6, 20, 120
 _BACKGROUND, _INK, _GRID = (24, 24, 24), (235, 235, 235), (255, 220, 0)
 
@@ -22,6 +22,8 @@ _Tile = tuple[NDArray[np.uint8], str]
 def preview(result: Result) -> Image.Image:
     if result.plan.patch_grid is not None:
         return _patches(result["vision_patches_bthwc"][:, 0], *result.plan.patch_grid)
+    if "target_pixels" in result:
+        return _sample(result)
     frames = result["frames"]
     if result.plan.kind == "image":
         return Image.fromarray(frames[0])
@@ -38,6 +40,19 @@ def _patches(patches: NDArray[Any], rows: int, columns: int) -> Image.Image:
         for lines in (pixels[:, 0], pixels[:, :, :, 0]):
             lines[...] = lines // 2 + np.array(_GRID, np.uint8) // 2
     return Image.fromarray(pixels.reshape(rows * size, columns * size, 3))
+
+
+def _sample(result: Result) -> Image.Image:
+    """A video pair has its source above its target, and the reference below."""
+    indices = result.plan.frame_indices
+    shown = _spread(len(indices), _MAX_PAIR_COLUMNS) or [0]
+    frame_of = {at: f", frame {indices[at]}" if indices else "" for at in shown}
+    tiles = [(result["source_sequence"][at], f"source{frame_of[at]}") for at in shown]
+    for at in shown:
+        tiles.append((_to_bytes(result["target_pixels"][:, at].transpose(1, 2, 0) / 2 + 0.5), f"target{frame_of[at]}"))
+    if "reference_image" in result:
+        tiles.append((result["reference_image"], "reference"))
+    return _sheet(tiles, columns=len(shown) if indices else len(tiles))
 
 
 def _caption(result: Result, position: int) -> str:

@@ -17,8 +17,8 @@ from patchwire.errors import PatchwireError
 @click.command()
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
 @_options.recipe
-@click.option("--out", "-o", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The folder to fill.")
-@click.option("--preview", is_flag=True, help="Also write a PNG of what the model will see.")
+@_options.out
+@_options.preview
 @_options.seed
 @_options.server
 @_options.transport
@@ -46,7 +46,7 @@ def run(
             try:
                 if isinstance(outcome, PatchwireError):
                     raise outcome
-                written = folder.save(outcome, each.name, identity(each.path))
+                written = folder.save(outcome, each.name, [identity(each.path)])
             except PatchwireError as error:
                 named = str(each.path) in str(error)
                 failures.append(describe(error) if named else f"{each.path}: {describe(error)}")

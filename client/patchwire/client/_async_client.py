@@ -13,7 +13,8 @@ from patchwire._inputs import Media
 from patchwire.client._base import BaseClient
 from patchwire.client._call import Call
 from patchwire.client._many import Many, Outcome, require_many
-from patchwire.recipes import RecipeLike
+from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
+from patchwire.recipes._pairs import Buckets, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
 
 _Value = TypeVar("_Value")
@@ -95,6 +96,27 @@ class AsyncClient(BaseClient):
         """What `process` would give, from an image's header or a video's packets."""
         call = Call(timeout, request_id)
         return await self._run(call, lambda: self._connection.plan(media, recipe, seed, call))
+
+    async def sample(
+        self,
+        source: Media,
+        target: Media,
+        *,
+        reference: "Media | None" = None,
+        text: str = "",
+        sampling: FrameSampling | None = None,
+        buckets: Buckets | None = None,
+        resampler: Resampler = "pillow",
+        decode: Decode | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """A training sample from two images or, with `sampling`, from two videos."""
+        recipe, call = pair_recipe(sampling, buckets, resampler, decode), Call(timeout, request_id)
+        return await self._run(
+            call, lambda: self._connection.sample((source, target, reference), text, recipe, seed, call)
+        )
 
     async def info(self, *, timeout: float | None = None, request_id: str | None = None) -> ServerInfo:
         call = Call(timeout, request_id)

@@ -7,7 +7,8 @@ from patchwire._inputs import Media
 from patchwire.client._base import BaseClient
 from patchwire.client._call import Call
 from patchwire.client._many import Many, Outcome, require_many
-from patchwire.recipes import RecipeLike
+from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
+from patchwire.recipes._pairs import Buckets, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
 
 
@@ -69,6 +70,25 @@ class Client(BaseClient):
     ) -> Plan:
         """What `process` would give, from an image's header or a video's packets."""
         return self._connection.plan(media, recipe, seed, Call(timeout, request_id))
+
+    def sample(
+        self,
+        source: Media,
+        target: Media,
+        *,
+        reference: "Media | None" = None,
+        text: str = "",
+        sampling: FrameSampling | None = None,
+        buckets: Buckets | None = None,
+        resampler: Resampler = "pillow",
+        decode: Decode | None = None,
+        seed: int | None = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """A training sample from two images or, with `sampling`, from two videos."""
+        recipe, call = pair_recipe(sampling, buckets, resampler, decode), Call(timeout, request_id)
+        return self._connection.sample((source, target, reference), text, recipe, seed, call)
 
     def info(self, *, timeout: float | None = None, request_id: str | None = None) -> ServerInfo:
         return self._connection.info(Call(timeout, request_id))

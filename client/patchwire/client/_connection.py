@@ -1,31 +1,29 @@
 """One process's link with a server: the RPCs, as plain blocking calls."""
 
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
 
 import grpc
 
 from patchwire import _checks, recipes
-from patchwire._inputs import Media, open_media
+from patchwire._inputs import Media, open_media, open_sample
 from patchwire._source import Source
 from patchwire.client._call import Call
 from patchwire.client._fork_gate import gate
+from patchwire.client._methods import SERVICE, Method
 from patchwire.client._shared_memory import Lender
 from patchwire.errors import FailedPrecondition, PatchwireError
-from patchwire.recipes import RecipeLike
+from patchwire.recipes import Recipe, RecipeLike
+from patchwire.recipes._pairs import checked_text
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_from_message
-from patchwire.wire._chunks import CHUNK_BYTES, encode_chunk
-from patchwire.wire._media import media_to_message
-from patchwire.wire._recipes import shared_recipe_message
-from patchwire.wire._replies import assemble, malformed, parse_response
+from patchwire.wire._recipes import pair_recipe_to_message, shared_recipe_message
+from patchwire.wire._replies import assemble, malformed
 
 Transport = Literal["auto", "stream", "shared_memory"]
 
-_SERVICE = "/" + pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
-_MAX_INLINE_BYTES = 3 << 20  # With room to spare under gRPC's usual 4 MiB.
 _CHANNEL_OPTIONS = (
     # The process-wide pool would hand a forked child its parent's connections.
     ("grpc.use_local_subchannel_pool", 1),
@@ -45,12 +43,10 @@ class Connection:
         self._channel = channel
         self._lender = Lender(address)
         self._is_closed = False
-        # Requests are bytes already, and an upload's reply has the same wire form as its twin's.
-        self._process = channel.unary_stream(f"{_SERVICE}/Process", None, parse_response)
-        self._process_upload = channel.stream_stream(f"{_SERVICE}/ProcessUpload", None, parse_response)
-        self._plan = channel.unary_unary(f"{_SERVICE}/Plan", None, pb.PlanResponse.FromString)
-        self._plan_upload = channel.stream_unary(f"{_SERVICE}/PlanUpload", None, pb.PlanResponse.FromString)
-        self._info = channel.unary_unary(f"{_SERVICE}/Info", None, pb.InfoResponse.FromString)
+        self._process = Method.for_tensors(channel, "Process", pb.ProcessUploadRequest)
+        self._sample = Method.for_tensors(channel, "Sample", pb.SampleUploadRequest)
+        self._plan = Method.for_plans(channel)
+        self._info = channel.unary_unary(f"{SERVICE}/Info", None, pb.InfoResponse.FromString)
 
     def process(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Result:
         with gate:
@@ -61,35 +57,20 @@ class Connection:
     ) -> Generator[Result, None, None]:
         return gate.each(self._batches(media, recipe, seed, _checks.batch_frames(batch_frames), call))
 
-    def _batches(
-        self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
-    ) -> Generator[Result, None, None]:
-        fields = _common_fields(recipe, seed, call)
-        with open_media(media) as source:
-            upload = source.size > _MAX_INLINE_BYTES
-            request = pb.ProcessRequest(
-                media=media_to_message(source, upload=upload), batch_frames=batch_frames, **fields
-            )
-
-            def start() -> Any:
-                if not upload:
-                    return self._process(request.SerializeToString(), timeout=call.seconds_left)
-                messages = _upload(pb.ProcessUploadRequest(request=request), [source], call)
-                return self._process_upload(messages, timeout=call.seconds_left)
-
-            yield from self._results(start, request.shared_memory, call, is_batched=batch_frames > 0)
+    def sample(
+        self, media: "tuple[Media, Media, Media | None]", text: str, recipe: Recipe, seed: int | None, call: Call
+    ) -> Result:
+        request = pair_recipe_to_message(recipe)
+        request.MergeFrom(
+            pb.SampleRequest(text=checked_text(text), seed=_checks.seed(seed), request_id=call.request_id)
+        )
+        with open_sample(*media) as sources, gate:
+            return _only(self._results(self._sample, request, sources, call))
 
     def plan(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Plan:
-        fields = _common_fields(recipe, seed, call)
+        request = pb.PlanRequest(**_common_fields(recipe, seed, call))
         with open_media(media) as source, self._failing_clearly(call), gate:
-            upload = source.size > _MAX_INLINE_BYTES
-            request = pb.PlanRequest(media=media_to_message(source, upload=upload), **fields)
-            if upload:
-                messages = _upload(pb.PlanUploadRequest(request=request), [source], call)
-                rpc = self._plan_upload.future(messages, timeout=call.seconds_left)
-            else:
-                rpc = self._plan.future(request.SerializeToString(), timeout=call.seconds_left)
-            return plan_from_message(call.watch(rpc).result().plan)
+            return plan_from_message(self._plan.start(request, {"media": source}, call).result().plan)
 
     def info(self, call: Call) -> ServerInfo:
         with gate:
@@ -122,9 +103,23 @@ class Connection:
         """For a forked child. The channel stays open, since closing it would hang up on the parent too."""
         self._lender.close()
 
+    def _batches(
+        self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
+    ) -> Generator[Result, None, None]:
+        request = pb.ProcessRequest(batch_frames=batch_frames, **_common_fields(recipe, seed, call))
+        with open_media(media) as source:
+            yield from self._results(self._process, request, {"media": source}, call, is_batched=batch_frames > 0)
+
     def _results(
-        self, start: Callable[[], Any], offer: pb.SharedMemory, call: Call, *, is_batched: bool = False
+        self,
+        method: Method,
+        request: pb.ProcessRequest | pb.SampleRequest,
+        media: Mapping[str, Source],
+        call: Call,
+        *,
+        is_batched: bool = False,
     ) -> Iterator[Result]:
+        offer = request.shared_memory
         loan = None
         if self._transport != "stream":
             offer.required = self._transport == "shared_memory"
@@ -134,7 +129,7 @@ class Connection:
             if loan is not None:
                 offer.token = loan.token
             with self._failing_clearly(call):
-                for result in assemble(call.watch(start()), loan.segment if loan else None):
+                for result in assemble(method.start(request, media, call), loan.segment if loan else None):
                     if loan is not None and is_batched and result.transport == "shared_memory":
                         loan.note_batch_read()
                     result.timings["total_seconds"] = call.elapsed_seconds
@@ -168,15 +163,6 @@ def closed_error() -> FailedPrecondition:
 def _common_fields(recipe: RecipeLike, seed: int | None, call: Call) -> dict[str, Any]:
     message = shared_recipe_message(recipes.resolve(recipe))
     return {"recipe": message, "seed": _checks.seed(seed), "request_id": call.request_id}
-
-
-def _upload(first: Any, sources: Sequence[Source], call: Call) -> Iterator[bytes]:
-    yield first.SerializeToString()
-    try:
-        for source in sources:
-            yield from map(encode_chunk, source.chunks(CHUNK_BYTES))
-    except PatchwireError as error:
-        call.cancel(error)  # This runs on a thread of gRPC's, which would only log it.
 
 
 def _only(results: Iterator[Result]) -> Result:

@@ -65,12 +65,12 @@ class FrameSampling:
             raise _checks.refuse("end_seconds", end, f"it must be after start_seconds, which is {start}")
 
 
-def require_4n_plus_1(num_frames: int | None, needed_by: str) -> None:
+def require_4n_plus_1(num_frames: int | None, needed_by: str, name: str = "num_frames") -> None:
     if num_frames is None:
-        raise _checks.refuse("num_frames", None, f"{needed_by} needs 4n+1 frames: use 5, 9, 13 or the like")
+        raise _checks.refuse(name, None, f"{needed_by} needs 4n+1 frames: use 5, 9, 13 or the like")
     if num_frames % 4 != 1:
         below = num_frames - (num_frames - 1) % 4
-        raise _checks.refuse("num_frames", num_frames, f"{needed_by} needs 4n+1: use {below} or {below + 4}")
+        raise _checks.refuse(name, num_frames, f"{needed_by} needs 4n+1: use {below} or {below + 4}")
 
 
 def _checked_indices(name: str, value: object) -> tuple[int, ...]:

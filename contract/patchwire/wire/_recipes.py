@@ -6,7 +6,8 @@ from typing import Any
 
 from patchwire import recipes
 from patchwire.errors import InvalidArgument
-from patchwire.v1 import recipe_pb2
+from patchwire.recipes._pairs import pair_recipe
+from patchwire.v1 import preprocessing_pb2, recipe_pb2
 from patchwire.wire._fields import present, size_from_message, size_to_message
 
 
@@ -43,10 +44,30 @@ def recipe_from_message(message: recipe_pb2.Recipe) -> recipes.Recipe:
     return recipes.Recipe(
         layout,
         resize=_resizing(message),
-        sampling=recipes.FrameSampling(**present(message.sampling)) if message.HasField("sampling") else None,
-        resampler=present(message).get("resampler", "pillow"),
-        decode=recipes.Decode(**present(message.decode)),
+        **_shared_fields(message),
     )
+
+
+def pair_recipe_to_message(recipe: recipes.Recipe) -> preprocessing_pb2.SampleRequest:
+    message = shared_recipe_message(recipe)
+    return preprocessing_pb2.SampleRequest(
+        sampling=message.sampling if recipe.sampling else None,
+        buckets=message.cover.buckets,
+        resampler=message.resampler,
+        decode=message.decode,
+    )
+
+
+def pair_recipe_from_message(message: preprocessing_pb2.SampleRequest) -> recipes.Recipe:
+    return pair_recipe(buckets=[*map(size_from_message, message.buckets)] or None, **_shared_fields(message))
+
+
+def _shared_fields(message: recipe_pb2.Recipe | preprocessing_pb2.SampleRequest) -> dict[str, Any]:
+    return {
+        "sampling": recipes.FrameSampling(**present(message.sampling)) if message.HasField("sampling") else None,
+        "resampler": message.resampler or "pillow",
+        "decode": recipes.Decode(**present(message.decode)),
+    }
 
 
 def _resizing(message: recipe_pb2.Recipe) -> recipes.Resizing | None:

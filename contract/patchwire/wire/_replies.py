@@ -14,7 +14,7 @@ from patchwire.wire._chunks import decode_chunk
 from patchwire.wire._plans import plan_from_message
 from patchwire.wire._segment import Segment
 
-Response = pb.ProcessResponse | pb.ProcessUploadResponse
+Response = pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse
 
 
 def read_results(responses: Iterable[Response]) -> Iterator[Result]:
@@ -81,6 +81,7 @@ class _Batch:
             timings=dict(sorted(trailer.timings.items())),
             transport="shared_memory" if self._header.shared_memory_offsets else "stream",
             request_id=self._header.request_id,
+            text=self._header.text,
         )
 
 

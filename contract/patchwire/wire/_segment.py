@@ -14,7 +14,7 @@ CAN_BE_SHARED = sys.platform == "linux" and hasattr(os, "memfd_create")
 TOKEN_BYTES = 16
 
 # A segment never shrinks, so one that a large result has grown is closed instead of kept.
-MAX_KEPT_BYTES = 256 << 20
+MAX_KEPT_BYTES = 512 << 20
 
 
 def greeting(instance_id: str) -> bytes:

@@ -7,12 +7,13 @@ from collections.abc import Generator
 from functools import cache
 
 from patchwire import _checks, _extras, recipes
-from patchwire._inputs import Media, open_media
+from patchwire._inputs import Media, open_media, open_sample
 from patchwire.preprocessing._job import Job
-from patchwire.recipes import RecipeLike
+from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
+from patchwire.recipes._pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result
 
-__all__ = ["plan", "process", "stream"]
+__all__ = ["plan", "process", "sample", "stream"]
 
 
 def process(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Result:
@@ -35,6 +36,26 @@ def plan(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Plan:
 
     with open_media(media) as source:
         return _chain.plan(source, job)
+
+
+def sample(
+    source: Media,
+    target: Media,
+    *,
+    reference: "Media | None" = None,
+    text: str = "",
+    sampling: FrameSampling | None = None,
+    buckets: Buckets | None = None,
+    resampler: Resampler = "pillow",
+    decode: Decode | None = None,
+    seed: int | None = None,
+) -> Result:
+    """A training sample from two images or, with `sampling`, from two videos."""
+    job = _job(pair_recipe(sampling, buckets, resampler, decode), seed)
+    from patchwire.preprocessing import _samples
+
+    with open_sample(source, target, reference) as media:
+        return _samples.run(media["source"], media["target"], media.get("reference"), checked_text(text), job)
 
 
 def _run(media: Media, job: Job, batch_frames: int) -> Generator[Result, None, None]:

@@ -9,7 +9,7 @@ from patchwire.errors import InvalidArgument
 from patchwire.preprocessing import _kernels, _normalization, _resize, _sampling
 from patchwire.preprocessing._decode import probe
 from patchwire.preprocessing._decode.kinds import Clip, Miscounted, Still
-from patchwire.preprocessing._frames import FrameReader, choose_frames, draw
+from patchwire.preprocessing._frames import FrameReader, choose_frames, draw, draw_at
 from patchwire.preprocessing._geometry import Placement
 from patchwire.preprocessing._job import Job
 from patchwire.preprocessing._planning import (
@@ -43,7 +43,8 @@ def run(source: Source, job: Job, batch_frames: int = 0) -> Generator[Result, No
 
 def _probe(source: Source, job: Job) -> tuple[Still | Clip, Placement]:
     with job.timing("probe"):
-        media = probe(source, job, accept_video=not isinstance(job.recipe.layout, Patches))
+        takes_one_picture = isinstance(job.recipe.layout, Patches)
+        media = probe(source, job, "pass one frame, or use a frames recipe" if takes_one_picture else None)
         return media, placement_of(media, job.recipe.resize, job)
 
 
@@ -96,16 +97,14 @@ def _run_clip(clip: Clip, placement: Placement, job: Job, batch_frames: int) -> 
 
 
 def _batches(clip: Clip, indices: list[int], placement: Placement, job: Job, size: int) -> Iterator[Result]:
-    with closing(FrameReader(clip, indices, job)) as reader:
+    with closing(FrameReader(clip, indices, job, _sampling.needs_whole_timeline(job.recipe.sampling))) as reader:
         for start in range(0, len(indices), size):
             batch = indices[start : start + size]
             planned = plan_output(clip, placement, job, batch)
             job.limits.check_output(clip.label, planned.output_bytes)
             tensors = job.allocate(planned.tensors)
             tensors[FRAME_INDICES][:] = batch
-            for frame, (first, *repeats) in reader.read(batch):
-                draw(tensors[FRAMES][first], frame.pixels, placement, job)
-                for repeat in repeats:
-                    tensors[FRAMES][repeat] = tensors[FRAMES][first]
-                tensors[TIMESTAMPS][[first, *repeats]] = frame.seconds
+            for frame, positions in reader.read(batch):
+                draw_at(tensors[FRAMES], positions, frame.pixels, placement, job)
+                tensors[TIMESTAMPS][positions] = frame.seconds
             yield Result(tensors, plan=plan_output(clip, placement, job, batch), timings=job.take_timings())

@@ -23,8 +23,8 @@ def choose_frames(clip: Clip, job: Job) -> list[int]:
 class FrameReader:
     """Reads the batches of `indices` in one pass over the clip, or one a batch if they go backwards."""
 
-    def __init__(self, clip: Clip, indices: Sequence[int], job: Job) -> None:
-        self._clip, self._job = clip, job
+    def __init__(self, clip: Clip, indices: Sequence[int], job: Job, verify_count: bool) -> None:
+        self._clip, self._job, self._verify_count = clip, job, verify_count
         self._ascending = sorted(indices) == list(indices)
         self._frames = self._start(indices)
         self._current: Frame | None = None
@@ -48,7 +48,14 @@ class FrameReader:
         self._frames.close()
 
     def _start(self, indices: Sequence[int]) -> Generator[Frame, None, None]:
-        return self._clip.read(sorted(set(indices)), _sampling.needs_whole_timeline(self._job.recipe.sampling))
+        return self._clip.read(sorted(set(indices)), self._verify_count)
+
+
+def draw_at(frames: Pixels, positions: Sequence[int], pixels: Pixels, placement: Placement, job: Job) -> None:
+    first, *repeats = positions
+    draw(frames[first], pixels, placement, job)
+    for repeat in repeats:
+        frames[repeat] = frames[first]
 
 
 def draw(target: Pixels, pixels: Pixels, placement: Placement, job: Job) -> None:

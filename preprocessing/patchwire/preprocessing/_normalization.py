@@ -1,10 +1,13 @@
-"""What each byte becomes in a patch."""
+"""What each byte becomes in a float tensor."""
 
 from functools import cache
 
 import numpy as np
 
 from patchwire.preprocessing._kernels.interface import Conversion
+
+SIGNED_UNIT = ((np.arange(256, dtype=np.float32) / 255 - 0.5) / 0.5).astype(np.float32)
+"""From -1 to 1, each step in float32."""
 
 
 @cache

@@ -37,6 +37,13 @@ def needs_whole_timeline(sampling: FrameSampling | None) -> bool:
     return sampling.is_timed or (sampling.num_frames is not None and sampling.mode != "first")
 
 
+def semantic_frames(length: int) -> list[int]:
+    """The frames of a sample's source clip that its vision-language encoder sees."""
+    seen = min(length, 161)
+    count = 8 if seen >= 96 else 6 if seen >= 72 else 4
+    return [int(position) for position in np.linspace(0, seen - 1, count)]
+
+
 def _by_mode(sampling: FrameSampling, total: int, seed: int | None) -> list[int]:
     count = sampling.num_frames or total
     if sampling.mode == "uniform_dup4":

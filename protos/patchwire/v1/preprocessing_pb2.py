@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from patchwire.v1 import recipe_pb2 as patchwire_dot_v1_dot_recipe__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n patchwire/v1/preprocessing.proto\x12\x0cpatchwire.v1\x1a\x19patchwire/v1/recipe.proto\"r\n\x05Media\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12\x16\n\x0cupload_bytes\x18\x02 \x01(\x04H\x00\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x13\n\x0bpixel_shape\x18\x04 \x03(\r\x12\x13\n\x0b\x66rame_bytes\x18\x05 \x03(\x04\x42\t\n\x07\x63ontent\"/\n\x0cSharedMemory\x12\r\n\x05token\x18\x01 \x01(\x0c\x12\x10\n\x08required\x18\x02 \x01(\x08\"\xf8\x01\n\x0eProcessRequest\x12\"\n\x05media\x18\x01 \x01(\x0b\x32\x13.patchwire.v1.Media\x12\x10\n\x06preset\x18\x02 \x01(\tH\x00\x12&\n\x06recipe\x18\x03 \x01(\x0b\x32\x14.patchwire.v1.RecipeH\x00\x12\x11\n\x04seed\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\x14\n\x0c\x62\x61tch_frames\x18\x06 \x01(\r\x12\x31\n\rshared_memory\x18\x07 \x01(\x0b\x32\x1a.patchwire.v1.SharedMemoryB\x0f\n\rrecipe_choiceB\x07\n\x05_seed\"n\n\x0fProcessResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.patchwire.v1.Header\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12&\n\x07trailer\x18\x03 \x01(\x0b\x32\x15.patchwire.v1.Trailer\"`\n\x14ProcessUploadRequest\x12/\n\x07request\x18\x01 \x01(\x0b\x32\x1c.patchwire.v1.ProcessRequestH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"t\n\x15ProcessUploadResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.patchwire.v1.Header\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12&\n\x07trailer\x18\x03 \x01(\x0b\x32\x15.patchwire.v1.Trailer\"]\n\x06Header\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.patchwire.v1.Plan\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1d\n\x15shared_memory_offsets\x18\x03 \x03(\x04\"n\n\x07Trailer\x12\x33\n\x07timings\x18\x01 \x03(\x0b\x32\".patchwire.v1.Trailer.TimingsEntry\x1a.\n\x0cTimingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"J\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x14\n\x0cstored_shape\x18\x04 \x03(\x04\"\x96\x03\n\x04Plan\x12%\n\x07tensors\x18\x01 \x03(\x0b\x32\x14.patchwire.v1.Tensor\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\x12\'\n\x0bsource_size\x18\x04 \x01(\x0b\x32\x12.patchwire.v1.Size\x12\'\n\x0boutput_size\x18\x05 \x01(\x0b\x32\x12.patchwire.v1.Size\x12\r\n\x05\x65xact\x18\x06 \x01(\x08\x12\x17\n\nnum_tokens\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12&\n\npatch_grid\x18\x08 \x01(\x0b\x32\x12.patchwire.v1.Size\x12\x18\n\x0b\x66rame_count\x18\t \x01(\x04H\x01\x88\x01\x01\x12\x15\n\rframe_indices\x18\n \x03(\r\x12\x11\n\x04seed\x18\x0b \x01(\x04H\x02\x88\x01\x01\x12\x1a\n\x12pixel_aspect_ratio\x18\x0c \x01(\x01\x12\r\n\x05steps\x18\r \x03(\t\x12\x10\n\x08warnings\x18\x0e \x03(\tB\r\n\x0b_num_tokensB\x0e\n\x0c_frame_countB\x07\n\x05_seed\"\xac\x01\n\x0bPlanRequest\x12\"\n\x05media\x18\x01 \x01(\x0b\x32\x13.patchwire.v1.Media\x12\x10\n\x06preset\x18\x02 \x01(\tH\x00\x12&\n\x06recipe\x18\x03 \x01(\x0b\x32\x14.patchwire.v1.RecipeH\x00\x12\x11\n\x04seed\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\x0f\n\rrecipe_choiceB\x07\n\x05_seed\"0\n\x0cPlanResponse\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.patchwire.v1.Plan\"Z\n\x11PlanUploadRequest\x12,\n\x07request\x18\x01 \x01(\x0b\x32\x19.patchwire.v1.PlanRequestH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"6\n\x12PlanUploadResponse\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.patchwire.v1.Plan\"!\n\x0bInfoRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"\x9a\x03\n\x0cInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x0f\n\x07workers\x18\x03 \x01(\r\x12\x14\n\x0c\x62usy_workers\x18\x04 \x01(\r\x12\x17\n\x0fworker_restarts\x18\x05 \x01(\x04\x12\x0f\n\x07kernels\x18\x06 \x01(\t\x12\x14\n\x0cjpeg_decoder\x18\x07 \x01(\t\x12\x15\n\rshared_memory\x18\x08 \x01(\x08\x12\x0f\n\x07presets\x18\t \x03(\t\x12\x36\n\x06limits\x18\n \x03(\x0b\x32&.patchwire.v1.InfoResponse.LimitsEntry\x12<\n\tlibraries\x18\x0b \x03(\x0b\x32).patchwire.v1.InfoResponse.LibrariesEntry\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x8f\x03\n\x14PreprocessingService\x12H\n\x07Process\x12\x1c.patchwire.v1.ProcessRequest\x1a\x1d.patchwire.v1.ProcessResponse0\x01\x12\\\n\rProcessUpload\x12\".patchwire.v1.ProcessUploadRequest\x1a#.patchwire.v1.ProcessUploadResponse(\x01\x30\x01\x12=\n\x04Plan\x12\x19.patchwire.v1.PlanRequest\x1a\x1a.patchwire.v1.PlanResponse\x12Q\n\nPlanUpload\x12\x1f.patchwire.v1.PlanUploadRequest\x1a .patchwire.v1.PlanUploadResponse(\x01\x12=\n\x04Info\x12\x19.patchwire.v1.InfoRequest\x1a\x1a.patchwire.v1.InfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n patchwire/v1/preprocessing.proto\x12\x0cpatchwire.v1\x1a\x19patchwire/v1/recipe.proto\"r\n\x05Media\x12\x0e\n\x04\x64\x61ta\x18\x01 \x01(\x0cH\x00\x12\x16\n\x0cupload_bytes\x18\x02 \x01(\x04H\x00\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x13\n\x0bpixel_shape\x18\x04 \x03(\r\x12\x13\n\x0b\x66rame_bytes\x18\x05 \x03(\x04\x42\t\n\x07\x63ontent\"/\n\x0cSharedMemory\x12\r\n\x05token\x18\x01 \x01(\x0c\x12\x10\n\x08required\x18\x02 \x01(\x08\"\xf8\x01\n\x0eProcessRequest\x12\"\n\x05media\x18\x01 \x01(\x0b\x32\x13.patchwire.v1.Media\x12\x10\n\x06preset\x18\x02 \x01(\tH\x00\x12&\n\x06recipe\x18\x03 \x01(\x0b\x32\x14.patchwire.v1.RecipeH\x00\x12\x11\n\x04seed\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\t\x12\x14\n\x0c\x62\x61tch_frames\x18\x06 \x01(\r\x12\x31\n\rshared_memory\x18\x07 \x01(\x0b\x32\x1a.patchwire.v1.SharedMemoryB\x0f\n\rrecipe_choiceB\x07\n\x05_seed\"n\n\x0fProcessResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.patchwire.v1.Header\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12&\n\x07trailer\x18\x03 \x01(\x0b\x32\x15.patchwire.v1.Trailer\"`\n\x14ProcessUploadRequest\x12/\n\x07request\x18\x01 \x01(\x0b\x32\x1c.patchwire.v1.ProcessRequestH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"t\n\x15ProcessUploadResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.patchwire.v1.Header\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12&\n\x07trailer\x18\x03 \x01(\x0b\x32\x15.patchwire.v1.Trailer\"k\n\x06Header\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.patchwire.v1.Plan\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x1d\n\x15shared_memory_offsets\x18\x03 \x03(\x04\x12\x0c\n\x04text\x18\x04 \x01(\t\"n\n\x07Trailer\x12\x33\n\x07timings\x18\x01 \x03(\x0b\x32\".patchwire.v1.Trailer.TimingsEntry\x1a.\n\x0cTimingsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"J\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\x04\x12\x14\n\x0cstored_shape\x18\x04 \x03(\x04\"\x96\x03\n\x04Plan\x12%\n\x07tensors\x18\x01 \x03(\x0b\x32\x14.patchwire.v1.Tensor\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x03 \x01(\t\x12\'\n\x0bsource_size\x18\x04 \x01(\x0b\x32\x12.patchwire.v1.Size\x12\'\n\x0boutput_size\x18\x05 \x01(\x0b\x32\x12.patchwire.v1.Size\x12\r\n\x05\x65xact\x18\x06 \x01(\x08\x12\x17\n\nnum_tokens\x18\x07 \x01(\x04H\x00\x88\x01\x01\x12&\n\npatch_grid\x18\x08 \x01(\x0b\x32\x12.patchwire.v1.Size\x12\x18\n\x0b\x66rame_count\x18\t \x01(\x04H\x01\x88\x01\x01\x12\x15\n\rframe_indices\x18\n \x03(\r\x12\x11\n\x04seed\x18\x0b \x01(\x04H\x02\x88\x01\x01\x12\x1a\n\x12pixel_aspect_ratio\x18\x0c \x01(\x01\x12\r\n\x05steps\x18\r \x03(\t\x12\x10\n\x08warnings\x18\x0e \x03(\tB\r\n\x0b_num_tokensB\x0e\n\x0c_frame_countB\x07\n\x05_seed\"\xac\x01\n\x0bPlanRequest\x12\"\n\x05media\x18\x01 \x01(\x0b\x32\x13.patchwire.v1.Media\x12\x10\n\x06preset\x18\x02 \x01(\tH\x00\x12&\n\x06recipe\x18\x03 \x01(\x0b\x32\x14.patchwire.v1.RecipeH\x00\x12\x11\n\x04seed\x18\x04 \x01(\x04H\x01\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\x0f\n\rrecipe_choiceB\x07\n\x05_seed\"0\n\x0cPlanResponse\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.patchwire.v1.Plan\"Z\n\x11PlanUploadRequest\x12,\n\x07request\x18\x01 \x01(\x0b\x32\x19.patchwire.v1.PlanRequestH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"6\n\x12PlanUploadResponse\x12 \n\x04plan\x18\x01 \x01(\x0b\x32\x12.patchwire.v1.Plan\"\xff\x02\n\rSampleRequest\x12#\n\x06source\x18\x01 \x01(\x0b\x32\x13.patchwire.v1.Media\x12#\n\x06target\x18\x02 \x01(\x0b\x32\x13.patchwire.v1.Media\x12&\n\treference\x18\x03 \x01(\x0b\x32\x13.patchwire.v1.Media\x12\x0c\n\x04text\x18\x04 \x01(\t\x12-\n\x08sampling\x18\x05 \x01(\x0b\x32\x1b.patchwire.v1.FrameSampling\x12#\n\x07\x62uckets\x18\x06 \x03(\x0b\x32\x12.patchwire.v1.Size\x12\x11\n\tresampler\x18\x07 \x01(\t\x12$\n\x06\x64\x65\x63ode\x18\x08 \x01(\x0b\x32\x14.patchwire.v1.Decode\x12\x11\n\x04seed\x18\t \x01(\x04H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\n \x01(\t\x12\x31\n\rshared_memory\x18\x0b \x01(\x0b\x32\x1a.patchwire.v1.SharedMemoryB\x07\n\x05_seed\"m\n\x0eSampleResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.patchwire.v1.Header\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12&\n\x07trailer\x18\x03 \x01(\x0b\x32\x15.patchwire.v1.Trailer\"^\n\x13SampleUploadRequest\x12.\n\x07request\x18\x01 \x01(\x0b\x32\x1b.patchwire.v1.SampleRequestH\x00\x12\x0f\n\x05\x63hunk\x18\x02 \x01(\x0cH\x00\x42\x06\n\x04part\"s\n\x14SampleUploadResponse\x12$\n\x06header\x18\x01 \x01(\x0b\x32\x14.patchwire.v1.Header\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12&\n\x07trailer\x18\x03 \x01(\x0b\x32\x15.patchwire.v1.Trailer\"!\n\x0bInfoRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\"\x9a\x03\n\x0cInfoResponse\x12\x0f\n\x07version\x18\x01 \x01(\t\x12\x13\n\x0binstance_id\x18\x02 \x01(\t\x12\x0f\n\x07workers\x18\x03 \x01(\r\x12\x14\n\x0c\x62usy_workers\x18\x04 \x01(\r\x12\x17\n\x0fworker_restarts\x18\x05 \x01(\x04\x12\x0f\n\x07kernels\x18\x06 \x01(\t\x12\x14\n\x0cjpeg_decoder\x18\x07 \x01(\t\x12\x15\n\rshared_memory\x18\x08 \x01(\x08\x12\x0f\n\x07presets\x18\t \x03(\t\x12\x36\n\x06limits\x18\n \x03(\x0b\x32&.patchwire.v1.InfoResponse.LimitsEntry\x12<\n\tlibraries\x18\x0b \x03(\x0b\x32).patchwire.v1.InfoResponse.LibrariesEntry\x1a-\n\x0bLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\x1a\x30\n\x0eLibrariesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xb1\x04\n\x14PreprocessingService\x12H\n\x07Process\x12\x1c.patchwire.v1.ProcessRequest\x1a\x1d.patchwire.v1.ProcessResponse0\x01\x12\\\n\rProcessUpload\x12\".patchwire.v1.ProcessUploadRequest\x1a#.patchwire.v1.ProcessUploadResponse(\x01\x30\x01\x12=\n\x04Plan\x12\x19.patchwire.v1.PlanRequest\x1a\x1a.patchwire.v1.PlanResponse\x12Q\n\nPlanUpload\x12\x1f.patchwire.v1.PlanUploadRequest\x1a .patchwire.v1.PlanUploadResponse(\x01\x12\x45\n\x06Sample\x12\x1b.patchwire.v1.SampleRequest\x1a\x1c.patchwire.v1.SampleResponse0\x01\x12Y\n\x0cSampleUpload\x12!.patchwire.v1.SampleUploadRequest\x1a\".patchwire.v1.SampleUploadResponse(\x01\x30\x01\x12=\n\x04Info\x12\x19.patchwire.v1.InfoRequest\x1a\x1a.patchwire.v1.InfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,31 +51,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROCESSUPLOADRESPONSE']._serialized_start=703
   _globals['_PROCESSUPLOADRESPONSE']._serialized_end=819
   _globals['_HEADER']._serialized_start=821
-  _globals['_HEADER']._serialized_end=914
-  _globals['_TRAILER']._serialized_start=916
-  _globals['_TRAILER']._serialized_end=1026
-  _globals['_TRAILER_TIMINGSENTRY']._serialized_start=980
-  _globals['_TRAILER_TIMINGSENTRY']._serialized_end=1026
-  _globals['_TENSOR']._serialized_start=1028
-  _globals['_TENSOR']._serialized_end=1102
-  _globals['_PLAN']._serialized_start=1105
-  _globals['_PLAN']._serialized_end=1511
-  _globals['_PLANREQUEST']._serialized_start=1514
-  _globals['_PLANREQUEST']._serialized_end=1686
-  _globals['_PLANRESPONSE']._serialized_start=1688
-  _globals['_PLANRESPONSE']._serialized_end=1736
-  _globals['_PLANUPLOADREQUEST']._serialized_start=1738
-  _globals['_PLANUPLOADREQUEST']._serialized_end=1828
-  _globals['_PLANUPLOADRESPONSE']._serialized_start=1830
-  _globals['_PLANUPLOADRESPONSE']._serialized_end=1884
-  _globals['_INFOREQUEST']._serialized_start=1886
-  _globals['_INFOREQUEST']._serialized_end=1919
-  _globals['_INFORESPONSE']._serialized_start=1922
-  _globals['_INFORESPONSE']._serialized_end=2332
-  _globals['_INFORESPONSE_LIMITSENTRY']._serialized_start=2237
-  _globals['_INFORESPONSE_LIMITSENTRY']._serialized_end=2282
-  _globals['_INFORESPONSE_LIBRARIESENTRY']._serialized_start=2284
-  _globals['_INFORESPONSE_LIBRARIESENTRY']._serialized_end=2332
-  _globals['_PREPROCESSINGSERVICE']._serialized_start=2335
-  _globals['_PREPROCESSINGSERVICE']._serialized_end=2734
+  _globals['_HEADER']._serialized_end=928
+  _globals['_TRAILER']._serialized_start=930
+  _globals['_TRAILER']._serialized_end=1040
+  _globals['_TRAILER_TIMINGSENTRY']._serialized_start=994
+  _globals['_TRAILER_TIMINGSENTRY']._serialized_end=1040
+  _globals['_TENSOR']._serialized_start=1042
+  _globals['_TENSOR']._serialized_end=1116
+  _globals['_PLAN']._serialized_start=1119
+  _globals['_PLAN']._serialized_end=1525
+  _globals['_PLANREQUEST']._serialized_start=1528
+  _globals['_PLANREQUEST']._serialized_end=1700
+  _globals['_PLANRESPONSE']._serialized_start=1702
+  _globals['_PLANRESPONSE']._serialized_end=1750
+  _globals['_PLANUPLOADREQUEST']._serialized_start=1752
+  _globals['_PLANUPLOADREQUEST']._serialized_end=1842
+  _globals['_PLANUPLOADRESPONSE']._serialized_start=1844
+  _globals['_PLANUPLOADRESPONSE']._serialized_end=1898
+  _globals['_SAMPLEREQUEST']._serialized_start=1901
+  _globals['_SAMPLEREQUEST']._serialized_end=2284
+  _globals['_SAMPLERESPONSE']._serialized_start=2286
+  _globals['_SAMPLERESPONSE']._serialized_end=2395
+  _globals['_SAMPLEUPLOADREQUEST']._serialized_start=2397
+  _globals['_SAMPLEUPLOADREQUEST']._serialized_end=2491
+  _globals['_SAMPLEUPLOADRESPONSE']._serialized_start=2493
+  _globals['_SAMPLEUPLOADRESPONSE']._serialized_end=2608
+  _globals['_INFOREQUEST']._serialized_start=2610
+  _globals['_INFOREQUEST']._serialized_end=2643
+  _globals['_INFORESPONSE']._serialized_start=2646
+  _globals['_INFORESPONSE']._serialized_end=3056
+  _globals['_INFORESPONSE_LIMITSENTRY']._serialized_start=2961
+  _globals['_INFORESPONSE_LIMITSENTRY']._serialized_end=3006
+  _globals['_INFORESPONSE_LIBRARIESENTRY']._serialized_start=3008
+  _globals['_INFORESPONSE_LIBRARIESENTRY']._serialized_end=3056
+  _globals['_PREPROCESSINGSERVICE']._serialized_start=3059
+  _globals['_PREPROCESSINGSERVICE']._serialized_end=3620
 # @@protoc_insertion_point(module_scope)

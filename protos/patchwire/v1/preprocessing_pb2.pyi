@@ -75,14 +75,16 @@ class ProcessUploadResponse(_message.Message):
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("plan", "request_id", "shared_memory_offsets")
+    __slots__ = ("plan", "request_id", "shared_memory_offsets", "text")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
     plan: Plan
     request_id: str
     shared_memory_offsets: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+    text: str
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ...) -> None: ...
 
 class Trailer(_message.Message):
     __slots__ = ("timings",)
@@ -174,6 +176,60 @@ class PlanUploadResponse(_message.Message):
     PLAN_FIELD_NUMBER: _ClassVar[int]
     plan: Plan
     def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
+
+class SampleRequest(_message.Message):
+    __slots__ = ("source", "target", "reference", "text", "sampling", "buckets", "resampler", "decode", "seed", "request_id", "shared_memory")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    RESAMPLER_FIELD_NUMBER: _ClassVar[int]
+    DECODE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    source: Media
+    target: Media
+    reference: Media
+    text: str
+    sampling: _recipe_pb2.FrameSampling
+    buckets: _containers.RepeatedCompositeFieldContainer[_recipe_pb2.Size]
+    resampler: str
+    decode: _recipe_pb2.Decode
+    seed: int
+    request_id: str
+    shared_memory: SharedMemory
+    def __init__(self, source: _Optional[_Union[Media, _Mapping]] = ..., target: _Optional[_Union[Media, _Mapping]] = ..., reference: _Optional[_Union[Media, _Mapping]] = ..., text: _Optional[str] = ..., sampling: _Optional[_Union[_recipe_pb2.FrameSampling, _Mapping]] = ..., buckets: _Optional[_Iterable[_Union[_recipe_pb2.Size, _Mapping]]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[_recipe_pb2.Decode, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ...) -> None: ...
+
+class SampleResponse(_message.Message):
+    __slots__ = ("header", "chunk", "trailer")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    chunk: bytes
+    trailer: Trailer
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
+
+class SampleUploadRequest(_message.Message):
+    __slots__ = ("request", "chunk")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    request: SampleRequest
+    chunk: bytes
+    def __init__(self, request: _Optional[_Union[SampleRequest, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class SampleUploadResponse(_message.Message):
+    __slots__ = ("header", "chunk", "trailer")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    chunk: bytes
+    trailer: Trailer
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
 
 class InfoRequest(_message.Message):
     __slots__ = ("request_id",)

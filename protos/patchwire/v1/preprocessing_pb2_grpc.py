@@ -58,6 +58,16 @@ class PreprocessingServiceStub(object):
                 request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.PlanUploadRequest.SerializeToString,
                 response_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.PlanUploadResponse.FromString,
                 _registered_method=True)
+        self.Sample = channel.unary_stream(
+                '/patchwire.v1.PreprocessingService/Sample',
+                request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleRequest.SerializeToString,
+                response_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleResponse.FromString,
+                _registered_method=True)
+        self.SampleUpload = channel.stream_stream(
+                '/patchwire.v1.PreprocessingService/SampleUpload',
+                request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadRequest.SerializeToString,
+                response_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadResponse.FromString,
+                _registered_method=True)
         self.Info = channel.unary_unary(
                 '/patchwire.v1.PreprocessingService/Info',
                 request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.InfoRequest.SerializeToString,
@@ -100,6 +110,20 @@ class PreprocessingServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Sample(self, request, context):
+        """Builds a training sample from a pair of images or videos.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SampleUpload(self, request_iterator, context):
+        """The same, for media that follows the request in chunks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Info(self, request, context):
         """Describes the server.
         """
@@ -129,6 +153,16 @@ def add_PreprocessingServiceServicer_to_server(servicer, server):
                     servicer.PlanUpload,
                     request_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.PlanUploadRequest.FromString,
                     response_serializer=patchwire_dot_v1_dot_preprocessing__pb2.PlanUploadResponse.SerializeToString,
+            ),
+            'Sample': grpc.unary_stream_rpc_method_handler(
+                    servicer.Sample,
+                    request_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleRequest.FromString,
+                    response_serializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleResponse.SerializeToString,
+            ),
+            'SampleUpload': grpc.stream_stream_rpc_method_handler(
+                    servicer.SampleUpload,
+                    request_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadRequest.FromString,
+                    response_serializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadResponse.SerializeToString,
             ),
             'Info': grpc.unary_unary_rpc_method_handler(
                     servicer.Info,
@@ -248,6 +282,60 @@ class PreprocessingService(object):
             '/patchwire.v1.PreprocessingService/PlanUpload',
             patchwire_dot_v1_dot_preprocessing__pb2.PlanUploadRequest.SerializeToString,
             patchwire_dot_v1_dot_preprocessing__pb2.PlanUploadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Sample(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/patchwire.v1.PreprocessingService/Sample',
+            patchwire_dot_v1_dot_preprocessing__pb2.SampleRequest.SerializeToString,
+            patchwire_dot_v1_dot_preprocessing__pb2.SampleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SampleUpload(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/patchwire.v1.PreprocessingService/SampleUpload',
+            patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadRequest.SerializeToString,
+            patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadResponse.FromString,
             options,
             channel_credentials,
             insecure,

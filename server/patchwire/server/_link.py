@@ -17,6 +17,7 @@ class Kind(enum.IntEnum):
     # To a worker.
     PROCESS = enum.auto()
     PLAN = enum.auto()
+    SAMPLE = enum.auto()
     RELEASE = enum.auto()
     """The oldest batch has been read, so its memory may be written again."""
     CANCEL = enum.auto()
@@ -26,3 +27,7 @@ class Kind(enum.IntEnum):
     BATCH = enum.auto()
     LAST = enum.auto()
     ERROR = enum.auto()
+
+
+NOTICES = (Kind.RELEASE, Kind.CANCEL)
+"""Whatever else goes to a worker is a job."""

@@ -46,6 +46,10 @@ class Service:
             ),
             "Plan": grpc.unary_unary_rpc_method_handler(self._plan, pb.PlanRequest.FromString),
             "PlanUpload": grpc.stream_unary_rpc_method_handler(self._plan_upload, pb.PlanUploadRequest.FromString),
+            "Sample": grpc.unary_stream_rpc_method_handler(self._sample, pb.SampleRequest.FromString),
+            "SampleUpload": grpc.stream_stream_rpc_method_handler(
+                self._sample_upload, pb.SampleUploadRequest.FromString
+            ),
             "Info": grpc.unary_unary_rpc_method_handler(self._info, pb.InfoRequest.FromString),
         }
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
@@ -72,6 +76,14 @@ class Service:
     async def _plan_upload(self, messages: _Chunks, context: _Context) -> bytes:
         return await self._plan(await _first_request(messages, context), context, messages)
 
+    async def _sample(self, request: pb.SampleRequest, context: _Context, chunks: _Chunks | None = None) -> None:
+        media = (request.source, request.target, request.reference)
+        async with _reporting(context, request), _uploads.receive(media, chunks, self._limits) as uploads:
+            await self._send_batches(Kind.SAMPLE, request, uploads, context)
+
+    async def _sample_upload(self, messages: _Chunks, context: _Context) -> None:
+        await self._sample(await _first_request(messages, context), context, messages)
+
     async def _info(self, request: pb.InfoRequest, context: _Context) -> bytes:
         info = pb.InfoResponse(
             version=self._version,
@@ -87,7 +99,7 @@ class Service:
         return info.SerializeToString()
 
     async def _send_batches(
-        self, kind: Kind, request: pb.ProcessRequest, uploads: list[int], context: _Context
+        self, kind: Kind, request: pb.ProcessRequest | pb.SampleRequest, uploads: list[int], context: _Context
     ) -> None:
         with self._outlet(request.shared_memory) as outlet:
             fds = [outlet.segment.fileno(), *uploads]

@@ -19,7 +19,7 @@ from PIL import Image
 from patchwire import recipes
 from patchwire._source import Source
 from patchwire.errors import InvalidArgument, PatchwireError, ResourceExhausted
-from patchwire.preprocessing import _chain, _kernels, _scratch
+from patchwire.preprocessing import _chain, _kernels, _samples, _scratch
 from patchwire.preprocessing._decode import jpeg
 from patchwire.preprocessing._job import Job
 from patchwire.preprocessing._limits import Limits
@@ -31,6 +31,7 @@ from patchwire.server._worker_output import Mappings, Output
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import error_to_status, plan_to_message, recipe_from_message
 from patchwire.wire._media import media_from_message
+from patchwire.wire._recipes import pair_recipe_from_message
 
 _log = logging.getLogger(__name__)
 
@@ -56,6 +57,8 @@ class Worker:
             try:
                 if output is None:
                     last = self._plan(pb.PlanRequest.FromString(request), uploads)
+                elif kind == Kind.SAMPLE:
+                    last = self._sample(pb.SampleRequest.FromString(request), uploads, output)
                 else:
                     last = self._process(pb.ProcessRequest.FromString(request), uploads, output)
             except Exception as error:
@@ -78,7 +81,14 @@ class Worker:
                 output.send_batch(result, request.request_id)
         return b""
 
-    def _job(self, request: pb.ProcessRequest | pb.PlanRequest, recipe: recipes.Recipe) -> Job:
+    def _sample(self, request: pb.SampleRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
+        job = self._job(request, pair_recipe_from_message(request))
+        job.allocate = output.allocate
+        source, target = _source(request.source, uploads, "the source"), _source(request.target, uploads, "the target")
+        reference = _source(request.reference, uploads, "the reference") if request.HasField("reference") else None
+        return output.describe(_samples.run(source, target, reference, request.text, job), request.request_id)
+
+    def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
         seed = request.seed if request.HasField("seed") else None
         return Job(recipe, seed, self._limits, checkpoint=self._link.check_for_cancel)
 
@@ -89,7 +99,8 @@ class Worker:
         _heap.return_freed_memory()
 
 
-def _source(media: pb.Media, uploads: Iterator[IO[bytes]]) -> Source:
+def _source(media: pb.Media, uploads: Iterator[IO[bytes]], name: str = "") -> Source:
+    media.name = media.name or name
     return media_from_message(media, next(uploads) if media.HasField("upload_bytes") else None)
 
 

@@ -4,9 +4,7 @@ import select
 import socket
 
 from patchwire.errors import Cancelled
-from patchwire.server._link import MAX_DESCRIPTORS, PREFIX, Kind
-
-_NOTICES = (Kind.RELEASE, Kind.CANCEL)
+from patchwire.server._link import MAX_DESCRIPTORS, NOTICES, PREFIX, Kind
 
 
 class ServerLink:
@@ -18,13 +16,13 @@ class ServerLink:
 
     def wait_for_job(self, seconds: float) -> bool:
         while self._poll.poll(seconds * 1000):
-            if self._read(1, socket.MSG_PEEK)[0] not in _NOTICES:
+            if self._read(1, socket.MSG_PEEK)[0] not in NOTICES:
                 return True
             self._receive()  # Too late for the job that it was about.
         return False
 
     def next_job(self) -> tuple[Kind, bytes, int, list[int]]:
-        while (message := self._receive())[0] in _NOTICES:
+        while (message := self._receive())[0] in NOTICES:
             pass
         self._unreleased_batches = 0
         _, fds, _, _ = socket.recv_fds(self._descriptors, 1, MAX_DESCRIPTORS)

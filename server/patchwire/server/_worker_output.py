@@ -82,7 +82,10 @@ class Output:
 
     def describe(self, result: Result, request_id: str) -> bytes:
         header = pb.Header(
-            plan=plan_to_message(result.plan), request_id=request_id, shared_memory_offsets=self._offsets
+            plan=plan_to_message(result.plan),
+            request_id=request_id,
+            shared_memory_offsets=self._offsets,
+            text=result.text,
         )
         return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=result.timings)).SerializeToString()
 

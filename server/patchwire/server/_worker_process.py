@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from patchwire.preprocessing._limits import Limits
-from patchwire.server._link import PREFIX, Kind
+from patchwire.server._link import NOTICES, PREFIX, Kind
 
 _SEND_BUFFER_BYTES = 4 << 20
 
@@ -61,7 +61,7 @@ class WorkerProcess:
     def send(self, kind: Kind, payload: bytes = b"", segment_id: int = 0, fds: Sequence[int] = ()) -> None:
         """Never waits, so a cancelled call cannot leave half a message behind."""
         try:
-            if kind in (Kind.PROCESS, Kind.PLAN):
+            if kind not in NOTICES:
                 socket.send_fds(self._descriptors, [b"\0"], fds)
         except ConnectionError:
             self.left_input_unread = True

@@ -10,19 +10,18 @@ from patchwire.preprocessing._decode.kinds import Clip, Still
 from patchwire.preprocessing._job import Job
 
 
-def probe(source: Source, job: Job, *, accept_video: bool = True) -> Still | Clip:
-    media = _open(source, job)
-    if isinstance(media, Clip) and not accept_video:
+def probe(source: Source, job: Job, instead_of_video: str | None = None) -> Still | Clip:
+    """With `instead_of_video`, only an image will do, and that is the advice for a video."""
+    media = _open(source, job, animate=job.recipe.sampling is not None and not instead_of_video)
+    if isinstance(media, Clip) and instead_of_video:
         raise InvalidArgument(
-            f"{source.label} is a video, but an image is needed here: "
-            "pass one frame, or sample frames with a recipe that takes video",
-            "WRONG_MEDIA_KIND",
+            f"{source.label} is a video, but an image is needed here: {instead_of_video}", "WRONG_MEDIA_KIND"
         )
     job.limits.check_pixels(source.label, media.description.size)
     return media
 
 
-def _open(source: Source, job: Job) -> Still | Clip:
+def _open(source: Source, job: Job, animate: bool) -> Still | Clip:
     if not source.size:
         raise InvalidArgument(f"{source.label} is empty (0 bytes): send an image or a video", "EMPTY_MEDIA")
     if source.pixel_shape:
@@ -31,7 +30,7 @@ def _open(source: Source, job: Job) -> Still | Clip:
         return FileFrames(source, job)
     if image_format := formats.image_format(source):
         image = ImageFile(source, image_format, job)
-        return Animation(image, job) if job.recipe.sampling is not None and image.is_animated() else image
+        return Animation(image, job) if animate and image.is_animated() else image
     formats.refuse_if_known(source)
     # PyAV costs an image-only process a tenth of a second and 20 MB.
     from patchwire.preprocessing._video.clip import Video

@@ -1,4 +1,4 @@
-"""Media that the caller has decoded or split into frames. Such frames have no times, so these are NaN."""
+"""Pixels and single pictures as media. Such frames have no times, so these are NaN."""
 
 import itertools
 import math
@@ -34,6 +34,15 @@ class RawFrames(Clip):
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
         for index in indices:
             yield Frame(index, math.nan, _raw_frame(self._source, index))
+
+
+class StillClip(Clip):
+    def __init__(self, still: Still) -> None:
+        self.label, self.description, self._still = still.label, still.description, still
+        self.times = np.full(1, math.nan)
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        yield Frame(0, math.nan, self._still.decode())
 
 
 class FileFrames(Clip):

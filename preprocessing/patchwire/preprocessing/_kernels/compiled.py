@@ -28,6 +28,9 @@ class CompiledKernels:
     def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._level)
 
+    def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
+        _native.to_planes(source, planes, table.tobytes())
+
     def copy(self, source: Pixels, target: Pixels) -> None:
         if source.strides[1] == 3:
             target[...] = source

@@ -47,5 +47,8 @@ class Kernels(Protocol):
     def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         """Fills `patches`, [rows, columns, P, P, 3], padding where the picture ends."""
 
+    def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
+        """Fills `planes`, [3, H, W], with each byte's entry in `table`."""
+
     def copy(self, source: Pixels, target: Pixels) -> None:
         """Copies a view that may be turned or mirrored. The other kernels need contiguous rows."""

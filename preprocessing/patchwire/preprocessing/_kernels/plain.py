@@ -38,5 +38,8 @@ class PlainKernels:
                 band[: len(pixels), : pixels.shape[1], channel] = table.take(pixels[..., channel])
             target[...] = band.reshape(patch_size, columns, patch_size, 3).swapaxes(0, 1)
 
+    def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
+        planes[...] = table.take(source.transpose(2, 0, 1))
+
     def copy(self, source: Pixels, target: Pixels) -> None:
         target[...] = source

@@ -1,0 +1,77 @@
+"""The `sample` command."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from patchwire import recipes
+from patchwire.cli import _options
+from patchwire.cli._files import identity
+from patchwire.cli._outputs import OutputFolder
+from patchwire.client import Client, Transport
+from patchwire.errors import InvalidArgument
+from patchwire.recipes._pairs import pair_recipe
+from patchwire.recipes._sampling import MODES
+
+_file = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("source", type=_file)
+@click.argument("target", type=_file)
+@click.option("--reference", type=_file, help="An image to fit to the pair's bucket.")
+@click.option("--text", default="", help="The instruction. It is saved with the tensors.")
+@click.option("--num-frames", "--frames", type=int, help="Makes it a video pair. It must be 4n+1.")
+@click.option("--mode", metavar="MODE", help=f"How frames are taken: {', '.join(MODES)}.  [default: uniform]")
+@click.option("--window", type=int, help="The stretch of frames that uniform_dup4 takes its views from.")
+@click.option("--recipe", "-r", help="A frames recipe file, for its sampling, cover buckets, resampler and decode.")
+@_options.out
+@_options.preview
+@_options.seed
+@_options.server
+@_options.transport
+@_options.timeout
+def sample(
+    source: Path,
+    target: Path,
+    reference: Path | None,
+    text: str,
+    recipe: str | None,
+    out: Path,
+    preview: bool,
+    seed: int | None,
+    server: str | None,
+    transport: Transport,
+    timeout: float | None,
+    **sampling: Any,
+) -> None:
+    """Write a training sample to DIR/SOURCE.sample.safetensors."""
+    arguments = _arguments(recipes.resolve(recipe or "frames"), sampling)
+    saved_recipe = pair_recipe(**arguments)
+    with Client(server, transport, workers=None if server else 1) as client:
+        result = client.sample(source, target, reference=reference, text=text, seed=seed, timeout=timeout, **arguments)
+    inputs = [identity(path) for path in (source, target, reference) if path is not None]
+    written = OutputFolder(out, saved_recipe, preview).save(result, Path(f"{source.name}.sample"), inputs)
+    for warning in result.warnings:
+        click.echo(warning, err=True)
+    for name, array in result.items():
+        click.echo(f"{name}: {array.dtype} {list(array.shape)}")
+    click.echo(f"Wrote {click.format_filename(written)}")
+
+
+def _arguments(recipe: recipes.Recipe, flags: dict[str, Any]) -> dict[str, Any]:
+    """The sampling flags override the recipe's."""
+    resize = recipe.resize
+    is_plain_cover = isinstance(resize, recipes.Cover) and resize.filter == "bilinear"
+    if not isinstance(recipe.layout, recipes.Frames) or not (resize is None or is_plain_cover):
+        raise InvalidArgument(
+            'a sample is covered to its bucket by bilinear: use preset "frames", with resize mode "cover" or none',
+            "INVALID_RECIPE",
+        )
+    sampling = recipe.sampling
+    if given := {name: value for name, value in flags.items() if value is not None}:
+        sampling = replace(sampling, **given) if sampling else recipes.FrameSampling(**given)
+    buckets = resize.buckets if isinstance(resize, recipes.Cover) else None
+    return {"sampling": sampling, "buckets": buckets, "resampler": recipe.resampler, "decode": recipe.decode}

@@ -1,0 +1,56 @@
+"""Starts an RPC: in one message if its media fits, else as its twin that takes an upload."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from patchwire._source import Source
+from patchwire.client._call import Call
+from patchwire.errors import PatchwireError
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire._chunks import CHUNK_BYTES, encode_chunk
+from patchwire.wire._media import media_to_message
+from patchwire.wire._replies import parse_response
+
+SERVICE = "/" + pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
+
+_MAX_INLINE_BYTES = 3 << 20  # With room to spare under gRPC's usual 4 MiB.
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """Requests go out as bytes, and an upload's reply has the same wire form as its twin's."""
+
+    inline: Callable[..., Any]
+    upload: Callable[..., Any]
+    upload_request: Callable[..., Any]
+
+    @classmethod
+    def for_tensors(cls, channel: Any, name: str, upload_request: Callable[..., Any]) -> "Method":
+        inline = channel.unary_stream(f"{SERVICE}/{name}", None, parse_response)
+        return cls(inline, channel.stream_stream(f"{SERVICE}/{name}Upload", None, parse_response), upload_request)
+
+    @classmethod
+    def for_plans(cls, channel: Any) -> "Method":
+        inline = channel.unary_unary(f"{SERVICE}/Plan", None, pb.PlanResponse.FromString)
+        upload = channel.stream_unary(f"{SERVICE}/PlanUpload", None, pb.PlanResponse.FromString)
+        return cls(inline.future, upload.future, pb.PlanUploadRequest)
+
+    def start(self, request: Any, media: Mapping[str, Source], call: Call) -> Any:
+        """`media` is by the name of its field in `request`."""
+        is_large = sum(source.size for source in media.values()) > _MAX_INLINE_BYTES
+        for field, source in media.items():
+            getattr(request, field).CopyFrom(media_to_message(source, upload=is_large))
+        if not is_large:
+            return call.watch(self.inline(request.SerializeToString(), timeout=call.seconds_left))
+        messages = _messages(self.upload_request(request=request), media.values(), call)
+        return call.watch(self.upload(messages, timeout=call.seconds_left))
+
+
+def _messages(first: Any, sources: Iterable[Source], call: Call) -> Iterator[bytes]:
+    yield first.SerializeToString()
+    try:
+        for source in sources:
+            yield from map(encode_chunk, source.chunks(CHUNK_BYTES))
+    except PatchwireError as error:
+        call.cancel(error)  # This runs on a thread of gRPC's, which would only log it.
