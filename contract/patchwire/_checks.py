@@ -3,6 +3,7 @@
 import difflib
 import math
 import numbers
+import re
 import reprlib
 from collections.abc import Collection
 from typing import TypeVar
@@ -82,4 +83,5 @@ def suggest(value: object, options: Collection[str]) -> str:
 
 
 def _unquote(value: object) -> str:
-    return ", without quotes" if isinstance(value, str) else ""
+    is_quoted = isinstance(value, str) and re.fullmatch(r"-?[\d.]+|true|false", value.strip().lower())
+    return ", without quotes" if is_quoted else ""

@@ -1,9 +1,11 @@
 """Recipes as TOML and JSON. The keys are the arguments of the functions and classes that build them."""
 
 import codecs
+import difflib
 import inspect
 import json
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -96,10 +98,15 @@ def _parse(raw: bytes) -> Any:
     except UnicodeDecodeError:
         # Keys and values are ASCII, so a legacy code page can only differ in comments.
         text = raw.decode("latin-1")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if text.lstrip().startswith("{"):
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    return tomllib.loads(text)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text, object_pairs_hook=_without_repeats)
+        return tomllib.loads(text)
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        number = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+        raise ValueError(f"{error}, in {line.strip()[:80]!r}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -126,7 +133,8 @@ def _pop_choice(
     table: dict[str, Any], key: str, where: str, options: Mapping[str, object], reason: str = "INVALID_RECIPE"
 ) -> str:
     if key not in table:
-        misspelt = next((f" (is {other!r} meant for it?)" for other in table if _checks.suggest(other, [key])), "")
+        close = difflib.get_close_matches(key, table, n=1, cutoff=0.75)
+        misspelt = f" (is {close[0]!r} meant for it?)" if close else ""
         wanted = " or ".join(f'"{option}"' for option in options)
         raise InvalidArgument(f"{where} has no {key}{misspelt}: set {key} to {wanted}", "INVALID_RECIPE")
     return _checks.choice(key, table.pop(key), options, reason)
