@@ -77,6 +77,13 @@ def test_frames_after_a_change_of_size_are_scaled_to_the_first():
     assert np.array_equal(sampled(data, 4)["frames"], [expected[index] for index in (0, 4, 7, 11)])
 
 
+def test_a_stream_that_begins_late_in_a_transport_stream_is_passed_over():
+    first = media.video(media.moving_frames(400), container="mpegts")
+    late = {"mpegts_start_pid": "0x400", "mpegts_pmt_start_pid": "0x1100", "mpegts_service_id": "2"}
+    data = first + media.video(FRAMES, container="mpegts", ticks=range(400, 406), muxer=late)
+    assert sampled(data, 3) == sampled(first, 3)
+
+
 @pytest.mark.parametrize(
     ("codec", "container"),
     [("libx264", each) for each in ("mp4", "matroska", "mpegts", "flv")] + [("mpeg4", "avi"), ("wmv2", "asf")],

@@ -71,9 +71,10 @@ class ImageFile(Still):
     def decode(self) -> Pixels:
         image = self._image
         converts = self._rules.convert_icc and image.info.get("icc_profile")
-        if self.format == "JPEG" and image.mode != "CMYK" and not converts:
+        if self.format == "JPEG" and image.mode != "CMYK":
+            # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
             pixels = jpeg.decode(self.source, self._stored_size)
-            if pixels is not None:
+            if pixels is not None and not converts:
                 return self._orientation.view(pixels)
         pixels = self.decode_frame(image)
         if pixels.shape[:2] != self.description.size:

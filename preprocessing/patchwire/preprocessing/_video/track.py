@@ -97,6 +97,8 @@ class Track:
                 self.is_damaged |= packet.is_corrupt
                 if packet.size:  # An empty one would drain the decoder.
                     yield packet
+                elif packet.pos is None and packet.dts is None:
+                    return  # PyAV's mark of the end. Past it, it can trip over a stream that began late.
         except av.FFmpegError:
             self.is_damaged = True
 
