@@ -4,15 +4,18 @@ PHOTOS ?= $(wildcard ../shared/corpus/photos)
 
 VENV := .venv
 BIN := $(VENV)/bin
-PIP := $(BIN)/python -W ignore -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL := python -W ignore -m pip install --quiet --disable-pip-version-check
+PIP := $(BIN)/$(PIP_INSTALL)
 ROOTS := protos:contract:preprocessing:server:client
 NATIVE := $(wildcard preprocessing/native/*)
 # Stubs refuse a runtime older than their generator, so it is pinned to the oldest runtime allowed.
 GENERATOR := $(VENV)/stub-generator
 PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/patchwire/v1/*.proto
+# torchvision and torchcodec need the full build of torch, which takes 6 GB.
+PEERS := $(VENV)/benchmark-peers
 
-.PHONY: demo test lint benchmark stubs install clean
+.PHONY: demo test lint benchmark benchmark-images benchmark-videos stubs install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -33,8 +36,15 @@ lint: install $(VENV)/.test $(GENERATOR)/.installed
 	@diff -rq -x '*.proto' -x '__*' protos/patchwire $(GENERATOR)/out/patchwire \
 		|| { echo "The committed stubs are out of date: run make stubs"; exit 1; }
 
-benchmark: install $(VENV)/.benchmark
-	$(BIN)/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
+benchmark: benchmark-images benchmark-videos
+
+benchmark-images: install $(PEERS)/.installed
+	$(PEERS)/bin/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
+
+benchmark-videos: install $(PEERS)/.installed
+	@command -v ffmpeg >/dev/null || { echo "torchcodec needs FFmpeg's libraries: apt-get install ffmpeg"; exit 1; }
+	$(PEERS)/bin/python -m benchmarks.videos $(BENCHMARK_ARGS)
+	$(PEERS)/bin/python -m benchmarks.memory
 
 stubs: $(GENERATOR)/.installed
 	$(call PROTOC,protos)
@@ -55,11 +65,17 @@ $(VENV)/.installed: $(VENV)/.created pyproject.toml setup.py $(NATIVE)
 	$(PIP) --editable '.[server]'
 	@touch $@
 
-$(VENV)/.test $(VENV)/.benchmark: $(VENV)/.%: $(VENV)/.created pyproject.toml
-	$(PIP) --group $*
+$(VENV)/.test: $(VENV)/.created pyproject.toml
+	$(PIP) --group test
+	@touch $@
+
+$(PEERS)/.installed: $(VENV)/.created pyproject.toml
+	$(BIN)/python -m venv $(PEERS)
+	$(PEERS)/bin/$(PIP_INSTALL) 'pip>=25.1'
+	$(PEERS)/bin/$(PIP_INSTALL) --editable '.[server]' --group benchmark
 	@touch $@
 
 $(GENERATOR)/.installed: $(VENV)/.created
 	$(BIN)/python -m venv $(GENERATOR)
-	$(GENERATOR)/bin/python -m pip install --quiet --disable-pip-version-check grpcio-tools==1.71.2
+	$(GENERATOR)/bin/$(PIP_INSTALL) grpcio-tools==1.71.2
 	@touch $@

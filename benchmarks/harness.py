@@ -39,6 +39,13 @@ class Cost:
     wall: float
     cpu: float
     caller_cpu: float
+    wall_by_round: Sequence[float]
+
+    def speed_up(self, over: "Cost") -> float:
+        """The median of each round's own ratio, which a drift in the machine's speed hardly moves."""
+        return statistics.median(
+            theirs / ours for ours, theirs in zip(self.wall_by_round, over.wall_by_round, strict=True)
+        )
 
 
 def pin_to_one_core() -> None:
@@ -85,7 +92,10 @@ def take_turns(
                 wall, caller = time.perf_counter() - start, time.process_time() - caller_start
                 spent = (wall, caller + server.cpu_seconds() - server_start, caller)
                 samples[name].append([seconds * 1000 / (calls * at_a_time) for seconds in spent])
-    return {name: Cost(*map(statistics.median, zip(*rows, strict=True))) for name, rows in samples.items()}
+    return {
+        name: Cost(*map(statistics.median, zip(*rows, strict=True)), [row[0] for row in rows])
+        for name, rows in samples.items()
+    }
 
 
 def describe_machine(server: Server) -> str:

@@ -53,7 +53,7 @@ def _normalize_into(patches: NDArray, pixels: NDArray, mean: NDArray, std: NDArr
 
 def load_rust_extension() -> Peer | None:
     """SGLang's extension loads without the rest of SGLang. None where pip has no wheel for this machine."""
-    folder = Path(sys.prefix) / "benchmark-peers" / SGLANG
+    folder = Path(sys.prefix) / "extensions" / SGLANG
     if not any(folder.glob("_multimodal*")):
         with tempfile.TemporaryDirectory() as downloads:
             command = [sys.executable, "-m", "pip", "download", "-qq", "--no-deps", "--only-binary", ":all:"]

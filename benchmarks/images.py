@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks import harness, image_peers, inputs
 from patchwire import preprocessing, recipes
@@ -50,7 +51,7 @@ class Race:
                 [
                     name,
                     *(f"{ms:.1f}" for ms in (cost.wall, cost.cpu, cost.caller_cpu)),
-                    f"{alone[PYTHON].wall / cost.wall:.2f}×",
+                    f"{cost.speed_up(alone[PYTHON]):.2f}×",
                     *(f"{ms:.1f}" for ms in (five[name].wall, five[name].cpu)),
                     outputs[name],
                 ]
@@ -80,6 +81,7 @@ def main() -> None:
     options = parser.parse_args()
     if not options.all_cores:
         harness.pin_to_one_core()
+        torch.set_num_threads(1)  # Two threads that spin on one core would slow the peer unfairly.
 
     with harness.serve() as server:
         print(harness.describe_machine(server))
@@ -87,7 +89,7 @@ def main() -> None:
         costs = {rescale: race.run("1080p", data, rescale, options.rounds, calls=6) for rescale in (False, True)}
         for path in sorted(options.photos.glob("*.jp*g")) if options.photos else ():
             for rescale in (False, True):
-                race.run(path.name, path.read_bytes(), rescale, rounds=3, calls=3)
+                race.run(path.name, path.read_bytes(), rescale, rounds=5, calls=2)
         time.sleep(2)
         idle_megabytes = server.worker_megabytes()
 
@@ -95,7 +97,7 @@ def main() -> None:
         [
             f"{name}, {'default' if rescale else 'no'} rescale, against the {peer}",
             f"{target}× or more",
-            f"{costs[rescale][peer].wall / costs[rescale][name].wall:.2f}×" if peer in costs[rescale] else "no peer",
+            f"{costs[rescale][name].speed_up(costs[rescale][peer]):.2f}×" if peer in costs[rescale] else "no peer",
         ]
         for name, rescale, peer, target in TARGETS
     ]

@@ -1,7 +1,11 @@
 """Generated media that costs a decoder about what a camera's does."""
 
 import io
+import sys
+from collections.abc import Callable
+from pathlib import Path
 
+import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -27,3 +31,29 @@ def jpeg_1080p() -> bytes:
     file = io.BytesIO()
     Image.fromarray(photo_like(1080, 1920)).save(file, "JPEG", quality=90)
     return file.getvalue()
+
+
+def h264_720p(frames: int, seed: int = 0) -> bytes:
+    """A pan across a scene, with a second one moving in front. x264's defaults: B-frames, a keyframe every 250."""
+    scene, figure = photo_like(1080, 1920, seed), photo_like(240, 320, seed + 100)
+    file = io.BytesIO()
+    with av.open(file, "w", format="mp4") as container:
+        stream = container.add_stream("libx264", rate=30, height=720, width=1280, pix_fmt="yuv420p")
+        for index in range(frames):
+            top, left = 180 + 170 * np.sin(index / 70), 320 + 310 * np.cos(index / 110)
+            view = Image.fromarray(scene).resize((1280, 720), box=(left, top, left + 1280, top + 720))
+            view.paste(
+                Image.fromarray(figure), (int(480 + 450 * np.sin(index / 40)), int(240 + 200 * np.cos(index / 25)))
+            )
+            container.mux(stream.encode(av.VideoFrame.from_image(view)))
+        container.mux(stream.encode())
+    return file.getvalue()
+
+
+def kept(name: str, make: Callable[[], bytes]) -> Path:
+    """Encoding takes longer than the benchmark, so a clip is kept in the environment's folder."""
+    path = Path(sys.prefix) / "benchmark-inputs" / name
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(make())
+    return path
