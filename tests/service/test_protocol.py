@@ -59,6 +59,13 @@ def test_a_reply_is_a_header_then_chunks_then_timings(stub):
             list(wire.read_results(broken))
 
 
+def test_a_client_that_accepts_pixels_gets_them_in_place_of_patches(stub):
+    request = pb.ProcessRequest(media=pb.Media(data=PNG), recipe={"patches": {}}, accept_pixels=True)
+    header, chunk, _ = stub.Process(request)
+    assert (list(header.header.pixels.shape), header.header.plan.num_tokens) == ([9, 9, 3], 1)
+    assert chunk.chunk == vectors.picture(9, 9).tobytes()
+
+
 def test_an_upload_may_be_cut_into_chunks_anywhere(stub):
     (result,) = wire.read_results(stub.ProcessUpload(iter(upload(len(PNG), PNG[:1], b"", PNG[1:50], PNG[50:]))))
     assert np.array_equal(result["frames"], [vectors.picture(9, 9)])

@@ -98,7 +98,9 @@ def test_the_two_time_steps_are_one_read_only_view(each_transport):
 def test_a_result_owns_its_memory(server):
     with Client(server.address, "shared_memory") as client:
         first = client.process(PIXELS, "frames")
+        patches = client.process(PIXELS, "inkling")
         assert client.process(255 - PIXELS, "frames") != first
+    assert patches == preprocessing.process(PIXELS, "inkling")
     assert np.array_equal(first["frames"], [PIXELS])
 
 

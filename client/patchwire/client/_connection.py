@@ -9,6 +9,7 @@ import grpc
 from patchwire import _checks, recipes
 from patchwire._inputs import Media, open_media, open_sample
 from patchwire._source import Source
+from patchwire.client import _patches
 from patchwire.client._call import Call
 from patchwire.client._fork_gate import gate
 from patchwire.client._methods import SERVICE, Method
@@ -107,6 +108,7 @@ class Connection:
         self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
     ) -> Generator[Result, None, None]:
         request = pb.ProcessRequest(batch_frames=batch_frames, **_common_fields(recipe, seed, call))
+        request.accept_pixels = request.recipe.HasField("patches") and _patches.vector_kernels() is not None
         with open_media(media) as source:
             yield from self._results(self._process, request, {"media": source}, call, is_batched=batch_frames > 0)
 
@@ -129,7 +131,9 @@ class Connection:
             if loan is not None:
                 offer.token = loan.token
             with self._failing_clearly(call):
-                for result in assemble(method.start(request, media, call), loan.segment if loan else None):
+                for result in assemble(
+                    method.start(request, media, call), loan.segment if loan else None, _patches.cut_patches
+                ):
                     if loan is not None and is_batched and result.transport == "shared_memory":
                         loan.note_batch_read()
                     result.timings["total_seconds"] = call.elapsed_seconds

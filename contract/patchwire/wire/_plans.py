@@ -7,10 +7,7 @@ from patchwire.wire._fields import size_from_message, size_to_message
 
 def plan_to_message(plan: Plan) -> pb.Plan:
     return pb.Plan(
-        tensors=[
-            pb.Tensor(name=each.name, dtype=each.dtype, shape=each.shape, stored_shape=each.stored_shape)
-            for each in plan.tensors
-        ],
+        tensors=map(tensor_to_message, plan.tensors),
         kind=plan.kind,
         format=plan.format,
         source_size=size_to_message(plan.source_size),
@@ -44,6 +41,15 @@ def plan_from_message(message: pb.Plan) -> Plan:
         steps=tuple(message.steps),
         warnings=tuple(message.warnings),
     )
+
+
+def sent_tensors(header: pb.Header) -> list[TensorSpec]:
+    """What travels after this header, in order."""
+    return [*map(tensor_from_message, [header.pixels] if header.HasField("pixels") else header.plan.tensors)]
+
+
+def tensor_to_message(tensor: TensorSpec) -> pb.Tensor:
+    return pb.Tensor(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape, stored_shape=tensor.stored_shape)
 
 
 def tensor_from_message(message: pb.Tensor) -> TensorSpec:

@@ -1,20 +1,23 @@
 """Puts the messages of a reply together into Results."""
 
+import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.errors import PatchwireError
-from patchwire.results import Result
+from patchwire.results import Plan, Result
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire._chunks import decode_chunk
-from patchwire.wire._plans import plan_from_message
+from patchwire.wire._plans import plan_from_message, sent_tensors
 from patchwire.wire._segment import Segment
 
 Response = pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse
+LayOut = Callable[[NDArray[np.uint8], Plan], Mapping[str, NDArray[Any]]]
+"""Makes the plan's tensors, in memory of their own, from the pixels that were sent instead."""
 
 
 def read_results(responses: Iterable[Response]) -> Iterator[Result]:
@@ -27,7 +30,9 @@ def parse_response(message: bytes) -> pb.ProcessResponse | memoryview:
     return pb.ProcessResponse.FromString(message) if chunk is None else chunk
 
 
-def assemble(responses: Iterable[Response | memoryview], segment: Segment | None) -> Iterator[Result]:
+def assemble(
+    responses: Iterable[Response | memoryview], segment: Segment | None, lay_out: LayOut | None = None
+) -> Iterator[Result]:
     batch = None
     for response in responses:
         if isinstance(response, memoryview):
@@ -40,7 +45,7 @@ def assemble(responses: Iterable[Response | memoryview], segment: Segment | None
         if chunk := response.chunk:
             _started(batch).add(chunk)
         if response.HasField("trailer"):
-            yield _started(batch).finish(response.trailer)
+            yield _started(batch).finish(response.trailer, lay_out)
             batch = None
     if batch is not None:
         raise malformed("ends inside a batch")
@@ -54,15 +59,19 @@ class _Batch:
     def __init__(self, header: pb.Header, segment: Segment | None) -> None:
         self._header = header
         self._plan = plan_from_message(header.plan)
-        self._stored: dict[str, NDArray[Any]] = {
-            tensor.name: np.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in self._plan.tensors
-        }
-        self._unfilled = deque(array.reshape(-1).view(np.uint8) for array in self._stored.values())
-        if header.shared_memory_offsets:
-            if segment is None:
-                raise malformed("points into shared memory that was not offered")
-            for offset, tensor in zip(header.shared_memory_offsets, self._plan.tensors, strict=True):
-                self.add(segment.view(offset, tensor.stored_bytes))
+        tensors, offsets = sent_tensors(header), header.shared_memory_offsets
+        self._stored: dict[str, NDArray[Any]] = {}
+        self._unfilled: deque[NDArray[np.uint8]] = deque()
+        if not offsets:
+            self._stored = {tensor.name: np.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
+            self._unfilled.extend(array.reshape(-1).view(np.uint8) for array in self._stored.values())
+            return
+        if segment is None:
+            raise malformed("points into shared memory that was not offered")
+        for offset, tensor in zip(offsets, tensors, strict=True):
+            shared = np.ndarray(tensor.stored_shape, tensor.stored_dtype, segment.view(offset, tensor.stored_bytes))
+            # Pixels are read once, by `finish`, and so need no copy.
+            self._stored[tensor.name] = shared if header.HasField("pixels") else shared.copy()
 
     def add(self, chunk: bytes | memoryview) -> None:
         if not self._unfilled or len(chunk) > len(self._unfilled[0]):
@@ -72,13 +81,21 @@ class _Batch:
         if len(chunk) < len(target):
             self._unfilled.appendleft(target[len(chunk) :])
 
-    def finish(self, trailer: pb.Trailer) -> Result:
+    def finish(self, trailer: pb.Trailer, lay_out: LayOut | None) -> Result:
         if self._unfilled:
             raise malformed("has fewer bytes than its header announced")
+        stored: Mapping[str, NDArray[Any]] = self._stored
+        timings = dict(trailer.timings)
+        if self._header.HasField("pixels"):
+            if lay_out is None:
+                raise malformed("has pixels in place of patches, as accept_pixels allows")
+            start = time.perf_counter()
+            stored = lay_out(stored[self._header.pixels.name], self._plan)
+            timings["layout_seconds"] = time.perf_counter() - start
         return Result(
-            self._stored,
+            stored,
             plan=self._plan,
-            timings=dict(sorted(trailer.timings.items())),
+            timings=dict(sorted(timings.items())),
             transport="shared_memory" if self._header.shared_memory_offsets else "stream",
             request_id=self._header.request_id,
             text=self._header.text,

@@ -11,17 +11,21 @@ from patchwire.preprocessing._decode import probe
 from patchwire.preprocessing._decode.kinds import Clip, Miscounted, Still
 from patchwire.preprocessing._frames import FrameReader, choose_frames, draw, draw_at
 from patchwire.preprocessing._geometry import Placement
-from patchwire.preprocessing._job import Job
+from patchwire.preprocessing._job import Job, Tensors
+from patchwire.preprocessing._kernels.interface import Pixels
 from patchwire.preprocessing._planning import (
     FRAME_INDICES,
     FRAMES,
     PATCHES,
     TIMESTAMPS,
+    dense,
     placement_of,
     plan_output,
 )
 from patchwire.recipes import Patches
-from patchwire.results import Plan, Result
+from patchwire.results import Plan, Result, TensorSpec
+
+_MAX_EARLY_BYTES = 64 << 20
 
 
 def plan(source: Source, job: Job) -> Plan:
@@ -51,22 +55,47 @@ def _probe(source: Source, job: Job) -> tuple[Still | Clip, Placement]:
 def _run_still(still: Still, placement: Placement, job: Job) -> Result:
     planned = plan_output(still, placement, job)
     job.limits.check_output(still.label, planned.output_bytes)
-    with job.timing("decode"):
-        pixels = still.decode()
-    job.checkpoint()
-    tensors, layout, kernels = job.allocate(planned.tensors), job.recipe.layout, _kernels.selected()
-    if isinstance(layout, Patches):
-        with job.timing("resize"):
-            pixels = _resize.resized(pixels, placement, job.recipe.resampler, kernels)
-        with job.timing("layout"):
-            assert planned.patch_grid is not None
-            patches = tensors[PATCHES].reshape(*planned.patch_grid, *tensors[PATCHES].shape[2:])
-            kernels.patchify(pixels, patches, _normalization.conversion(layout.mean, layout.std))
+    layout = job.recipe.layout
+    if isinstance(layout, Patches) and not job.stop_at_pixels:
+        tensors = _cut_patches(still, placement, layout, planned, job)
     else:
-        draw(tensors[FRAMES][0], pixels, placement, job)
+        spec = dense("pixels", "uint8", *placement.output, 3) if isinstance(layout, Patches) else planned.tensors[0]
+        tensors = _draw_still(still, placement, spec, job)
     # A decode can find what the header did not show.
     planned = replace(planned, warnings=tuple(still.description.warnings))
     return Result(tensors, plan=planned, timings=job.take_timings())
+
+
+def _cut_patches(still: Still, placement: Placement, layout: Patches, planned: Plan, job: Job) -> Tensors:
+    pixels, kernels = _decode(still, job), _kernels.selected()
+    with job.timing("resize"):
+        pixels = _resize.resized(pixels, placement, job.recipe.resampler, kernels)
+    tensors = job.allocate(planned.tensors)
+    with job.timing("layout"):
+        assert planned.patch_grid is not None
+        patches = tensors[PATCHES].reshape(*planned.patch_grid, *tensors[PATCHES].shape[2:])
+        kernels.patchify(pixels, patches, _normalization.conversion(layout.mean, layout.std))
+    return tensors
+
+
+def _draw_still(still: Still, placement: Placement, spec: TensorSpec, job: Job) -> Tensors:
+    # A large output waits for the decode, so that a header alone cannot claim much memory.
+    is_direct = not placement.steps and spec.stored_bytes <= _MAX_EARLY_BYTES
+    pixels = None if is_direct else _decode(still, job)
+    tensors = job.allocate([spec])
+    target = tensors[spec.name].reshape(*placement.output, 3)
+    if pixels is None:
+        pixels = _decode(still, job, target)
+    if pixels is not target:
+        draw(target, pixels, placement, job)
+    return tensors
+
+
+def _decode(still: Still, job: Job, into: Pixels | None = None) -> Pixels:
+    with job.timing("decode"):
+        pixels = still.decode(into)
+    job.checkpoint()
+    return pixels
 
 
 def _run_clip(clip: Clip, placement: Placement, job: Job, batch_frames: int) -> Iterator[Result]:

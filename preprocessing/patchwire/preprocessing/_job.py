@@ -31,6 +31,8 @@ class Job:
     """Gives the memory that a batch is written to. It is asked again if the batch starts over."""
     checkpoint: Callable[[], None] = lambda: None
     """Called often during long work. It raises to stop the job."""
+    stop_at_pixels: bool = False
+    """Gives the resized picture in place of the patches that the plan lists, for the caller to cut."""
     _timings: dict[str, float] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:

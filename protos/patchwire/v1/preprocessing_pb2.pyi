@@ -29,7 +29,7 @@ class SharedMemory(_message.Message):
     def __init__(self, token: _Optional[bytes] = ..., required: bool = ...) -> None: ...
 
 class ProcessRequest(_message.Message):
-    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory")
+    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory", "accept_pixels")
     MEDIA_FIELD_NUMBER: _ClassVar[int]
     PRESET_FIELD_NUMBER: _ClassVar[int]
     RECIPE_FIELD_NUMBER: _ClassVar[int]
@@ -37,6 +37,7 @@ class ProcessRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     BATCH_FRAMES_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_PIXELS_FIELD_NUMBER: _ClassVar[int]
     media: Media
     preset: str
     recipe: _recipe_pb2.Recipe
@@ -44,7 +45,8 @@ class ProcessRequest(_message.Message):
     request_id: str
     batch_frames: int
     shared_memory: SharedMemory
-    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ...) -> None: ...
+    accept_pixels: bool
+    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., accept_pixels: bool = ...) -> None: ...
 
 class ProcessResponse(_message.Message):
     __slots__ = ("header", "chunk", "trailer")
@@ -75,16 +77,18 @@ class ProcessUploadResponse(_message.Message):
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("plan", "request_id", "shared_memory_offsets", "text")
+    __slots__ = ("plan", "request_id", "shared_memory_offsets", "text", "pixels")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
+    PIXELS_FIELD_NUMBER: _ClassVar[int]
     plan: Plan
     request_id: str
     shared_memory_offsets: _containers.RepeatedScalarFieldContainer[int]
     text: str
-    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ...) -> None: ...
+    pixels: Tensor
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., pixels: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class Trailer(_message.Message):
     __slots__ = ("timings",)

@@ -7,7 +7,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """By default each 1 MiB chunk of a reply gets fresh pages, whose faults cost more than sending it."""
+    """By default each request, chunk and frame gets fresh pages, whose faults cost more than filling them."""
     with suppress(AttributeError):
         library = ctypes.CDLL(None)
         library.mallopt(_M_MMAP_THRESHOLD, 32 << 20)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from patchwire.errors import Cancelled
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire._chunks import CHUNK_BYTES, encode_chunk
-from patchwire.wire._plans import tensor_from_message
+from patchwire.wire._plans import sent_tensors
 from patchwire.wire._segment import Segment
 
 Write = Callable[[bytes], Awaitable[None]]
@@ -79,8 +79,8 @@ class StreamOutlet(Outlet):
         offsets = list(batch.header.shared_memory_offsets)
         batch.header.ClearField("shared_memory_offsets")
         await write(pb.ProcessResponse(header=batch.header).SerializeToString())
-        for offset, tensor in zip(offsets, batch.header.plan.tensors, strict=True):
-            data = self.segment.view(offset, tensor_from_message(tensor).stored_bytes)
+        for offset, tensor in zip(offsets, sent_tensors(batch.header), strict=True):
+            data = self.segment.view(offset, tensor.stored_bytes)
             for start in range(0, len(data), CHUNK_BYTES):
                 await write(encode_chunk(data[start : start + CHUNK_BYTES]))
         await write(pb.ProcessResponse(trailer=batch.trailer).SerializeToString())

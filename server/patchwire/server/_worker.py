@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from functools import lru_cache
 from importlib.metadata import version
 from typing import IO
 
@@ -29,6 +30,7 @@ from patchwire.server._link import Kind
 from patchwire.server._worker_link import ServerLink
 from patchwire.server._worker_output import Mappings, Output
 from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.v1 import recipe_pb2
 from patchwire.wire import error_to_status, plan_to_message, recipe_from_message
 from patchwire.wire._media import media_from_message
 from patchwire.wire._recipes import pair_recipe_from_message
@@ -73,7 +75,7 @@ class Worker:
 
     def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
         job = self._job(request, _recipe(request))
-        job.allocate = output.allocate
+        job.allocate, job.stop_at_pixels = output.allocate, request.accept_pixels
         with closing(_chain.run(_source(request.media, uploads), job, request.batch_frames)) as results:
             if not request.batch_frames:
                 return output.describe(next(results), request.request_id)
@@ -106,11 +108,16 @@ def _source(media: pb.Media, uploads: Iterator[IO[bytes]], name: str = "") -> So
 
 def _recipe(request: pb.ProcessRequest | pb.PlanRequest) -> recipes.Recipe:
     if request.HasField("recipe"):
-        return recipe_from_message(request.recipe)
+        return _parsed_recipe(request.recipe.SerializeToString())
     if request.HasField("preset"):
         return preset(request.preset)  # Not recipes.resolve, which would open a path.
     presets = ", ".join(recipes.PRESETS)
     raise InvalidArgument(f"the request has no recipe: set recipe, or preset to one of {presets}", "INVALID_RECIPE")
+
+
+@lru_cache(maxsize=8)
+def _parsed_recipe(message: bytes) -> recipes.Recipe:
+    return recipe_from_message(recipe_pb2.Recipe.FromString(message))
 
 
 def _as_reported(error: Exception) -> PatchwireError:
@@ -135,6 +142,7 @@ def main(messages_fd: str, descriptors_fd: str, limits: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    _heap.keep_freed_memory()
     Image.MAX_IMAGE_PIXELS = None  # The server's own limit stands in for it.
     warnings.filterwarnings("ignore", module="PIL")  # Remarks on a client's metadata are not for the log.
 

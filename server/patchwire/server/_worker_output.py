@@ -14,6 +14,7 @@ from patchwire.server._link import Kind
 from patchwire.server._worker_link import ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_to_message
+from patchwire.wire._plans import tensor_to_message
 from patchwire.wire._segment import MAX_KEPT_BYTES, Segment
 
 _ALIGNMENT = 64
@@ -74,6 +75,7 @@ class Output:
         except OSError as error:
             message = f"cannot map {length:,} bytes for the output ({error.strerror}): try again, or ask for less"
             raise ResourceExhausted(message, "OUT_OF_MEMORY") from None
+        self._first_tensor = tensors[0]
         self._offsets = [base + start for start in starts]
         return {
             tensor.name: np.ndarray(tensor.stored_shape, tensor.stored_dtype, slot, start)
@@ -87,6 +89,8 @@ class Output:
             shared_memory_offsets=self._offsets,
             text=result.text,
         )
+        if self._first_tensor != result.plan.tensors[0]:
+            header.pixels.CopyFrom(tensor_to_message(self._first_tensor))
         return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=result.timings)).SerializeToString()
 
     def send_batch(self, result: Result, request_id: str) -> None:

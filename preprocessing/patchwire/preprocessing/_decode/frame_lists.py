@@ -21,7 +21,7 @@ class RawImage(Still):
         self.label, self._source = source.label, source
         self.description = Description("RGB pixels", Size(*source.pixel_shape[:2]))
 
-    def decode(self) -> Pixels:
+    def decode(self, into: Pixels | None = None) -> Pixels:
         return _raw_frame(self._source, 0)
 
 

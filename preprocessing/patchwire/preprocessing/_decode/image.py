@@ -68,14 +68,15 @@ class ImageFile(Still):
         with self.reading():
             return self.format in _ANIMATED and bool(getattr(self._image, "is_animated", False))
 
-    def decode(self) -> Pixels:
+    def decode(self, into: Pixels | None = None) -> Pixels:
         image = self._image
         converts = self._rules.convert_icc and image.info.get("icc_profile")
         if self.format == "JPEG" and image.mode != "CMYK":
             # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
-            pixels = jpeg.decode(self.source, self._stored_size)
+            is_upright = self._orientation == UPRIGHT
+            pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None)
             if pixels is not None and not converts:
-                return self._orientation.view(pixels)
+                return pixels if is_upright else self._orientation.view(pixels)
         pixels = self.decode_frame(image)
         if pixels.shape[:2] != self.description.size:
             raise unreadable(self.source, self.format, "its pixels and its header differ in size")

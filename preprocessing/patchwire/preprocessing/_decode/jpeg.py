@@ -19,11 +19,11 @@ def decoder_name() -> str:
     return "pillow" if _library() is None else "turbojpeg"
 
 
-def decode(source: Source, size: Size) -> Pixels | None:
+def decode(source: Source, size: Size, into: Pixels | None = None) -> Pixels | None:
     library = _library()
     if library is None:
         return None
-    data, target = source.read(), _scratch.borrow("decoded", size)
+    data, target = source.read(), _scratch.borrow("decoded", size) if into is None else into
     try:
         # A file with two frame headers can show each library another size.
         if library.decode_header(data)[:2] != (size.width, size.height):

@@ -28,8 +28,8 @@ class Still(ABC):
     description: Description
 
     @abstractmethod
-    def decode(self) -> Pixels:
-        """Upright RGB. It may be a turned view, and of borrowed memory."""
+    def decode(self, into: Pixels | None = None) -> Pixels:
+        """Upright RGB. It may be a turned view, and of borrowed memory. It is `into` only if that could be used."""
 
 
 @dataclass(frozen=True, slots=True)
