@@ -34,7 +34,7 @@ def race(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     clip = inputs.kept("20-seconds.mp4", partial(inputs.h264_720p, 600))
     source, target = (inputs.kept(f"81-frames-{seed}.mp4", partial(inputs.h264_720p, 81, seed)) for seed in (1, 2))
