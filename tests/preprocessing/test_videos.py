@@ -77,6 +77,12 @@ def test_frames_after_a_change_of_size_are_scaled_to_the_first():
     assert np.array_equal(sampled(data, 4)["frames"], [expected[index] for index in (0, 4, 7, 11)])
 
 
+def test_tags_that_are_not_utf8_spoil_no_frame():
+    data = media.video(FRAMES, prepare=lambda stream: stream.metadata.update(handler_name="cafe!"))
+    assert b"cafe!" in data
+    assert sampled(data.replace(b"cafe!", b"caf\xe9!"), 3) == sampled(data, 3)
+
+
 def test_a_stream_that_begins_late_in_a_transport_stream_is_passed_over():
     first = media.video(media.moving_frames(400), container="mpegts")
     late = {"mpegts_start_pid": "0x400", "mpegts_pmt_start_pid": "0x1100", "mpegts_service_id": "2"}

@@ -61,6 +61,8 @@ _OPTIONS = {
     # The bytes come through a callback, so no demuxer has a reason to open anything.
     "protocol_whitelist": "none",
 }
+# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
@@ -135,7 +137,7 @@ class Track:
 def open_track(source: Source, job: Job) -> Iterator[Track]:
     with source.open() as file:
         try:
-            container = av.open(file, "r", container_options=dict(_OPTIONS), metadata_errors="replace")
+            container = av.open(file, "r", container_options=dict(_OPTIONS), **_LENIENT_TAGS)
         except av.FFmpegError as error:
             if container_format := formats.container_format(source):
                 raise unreadable(source, container_format, error.strerror) from None
