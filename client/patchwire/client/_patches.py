@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire.recipes import Patches
 from patchwire.results import Plan
 
 if TYPE_CHECKING:
@@ -27,12 +26,10 @@ def vector_kernels() -> "Kernels | None":
 
 
 def cut_patches(pixels: NDArray[np.uint8], plan: Plan) -> dict[str, NDArray[np.uint16]]:
-    from patchwire.preprocessing._normalization import conversion
+    from patchwire.preprocessing._patches import cut_into
 
     (tensor,), kernels = plan.tensors, vector_kernels()
     assert kernels is not None
-    assert plan.patch_grid is not None
     patches = np.empty(tensor.stored_shape, np.uint16)
-    grid = patches.reshape(*plan.patch_grid, *tensor.stored_shape[2:])
-    kernels.patchify(pixels, grid, conversion(Patches.mean, Patches.std))
+    cut_into(patches, pixels, plan, kernels)
     return {tensor.name: patches}

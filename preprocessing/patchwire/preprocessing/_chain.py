@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from patchwire._source import Source
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing import _kernels, _normalization, _resize, _sampling
+from patchwire.preprocessing import _kernels, _patches, _resize, _sampling
 from patchwire.preprocessing._decode import probe
 from patchwire.preprocessing._decode.kinds import Clip, Miscounted, Still
 from patchwire.preprocessing._frames import FrameReader, choose_frames, draw, draw_at
@@ -57,7 +57,7 @@ def _run_still(still: Still, placement: Placement, job: Job) -> Result:
     job.limits.check_output(still.label, planned.output_bytes)
     layout = job.recipe.layout
     if isinstance(layout, Patches) and not job.stop_at_pixels:
-        tensors = _cut_patches(still, placement, layout, planned, job)
+        tensors = _cut_patches(still, placement, planned, job)
     else:
         spec = dense("pixels", "uint8", *placement.output, 3) if isinstance(layout, Patches) else planned.tensors[0]
         tensors = _draw_still(still, placement, spec, job)
@@ -66,15 +66,13 @@ def _run_still(still: Still, placement: Placement, job: Job) -> Result:
     return Result(tensors, plan=planned, timings=job.take_timings())
 
 
-def _cut_patches(still: Still, placement: Placement, layout: Patches, planned: Plan, job: Job) -> Tensors:
+def _cut_patches(still: Still, placement: Placement, planned: Plan, job: Job) -> Tensors:
     pixels, kernels = _decode(still, job), _kernels.selected()
     with job.timing("resize"):
         pixels = _resize.resized(pixels, placement, job.recipe.resampler, kernels)
     tensors = job.allocate(planned.tensors)
     with job.timing("layout"):
-        assert planned.patch_grid is not None
-        patches = tensors[PATCHES].reshape(*planned.patch_grid, *tensors[PATCHES].shape[2:])
-        kernels.patchify(pixels, patches, _normalization.conversion(layout.mean, layout.std))
+        _patches.cut_into(tensors[PATCHES], pixels, planned, kernels)
     return tensors
 
 
