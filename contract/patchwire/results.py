@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire import _extras
+from patchwire import _extras, _tensors
 from patchwire.recipes import Size
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ class TensorSpec:
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:
-        """bfloat16 is held as its bits, since importing ml_dtypes would double a server's start-up time."""
-        return np.dtype("uint16" if self.dtype == "bfloat16" else self.dtype)
+        """bfloat16 is held as its bits."""
+        return _tensors.stored_dtype(self.dtype)
 
     @property
     def stored_bytes(self) -> int:
@@ -62,6 +62,10 @@ class Plan:
     steps: tuple[str, ...] = ()
     """What is done to the picture, in order."""
     warnings: tuple[str, ...] = ()
+    request_index: int | None = None
+    """For reduced video: which request of the packed batch these frames belong to."""
+    nan_count: int | None = None
+    """For reduced video: how many values of this batch were NaN."""
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -133,15 +137,10 @@ class Result(Mapping[str, NDArray[Any]]):
     ) -> "dict[str, torch.Tensor]":
         """On the CPU the tensors share this result's memory. A repeated axis is copied only if `contiguous`."""
         _extras.require("torch", "to_torch", "torch")
-        import torch
-
         tensors = {}
         for name, stored in self._stored.items():
-            if self._specs[name].dtype == "bfloat16":
-                tensor = torch.from_numpy(stored.view(np.int16)).view(torch.bfloat16)
-            else:
-                tensor = torch.from_numpy(stored)
-            tensor = tensor.to(device).expand(self._specs[name].shape)
+            spec = self._specs[name]
+            tensor = _tensors.as_torch(stored, spec.dtype).to(device).expand(spec.shape)
             tensors[name] = tensor.contiguous() if contiguous else tensor
         return tensors
 
@@ -162,3 +161,5 @@ class ServerInfo:
     presets: tuple[str, ...] = ()
     limits: Mapping[str, int] = field(default_factory=dict)
     libraries: Mapping[str, str] = field(default_factory=dict)
+    device: str = "cpu"
+    """Where video is reduced: "cpu", or a torch device such as "cuda:0"."""

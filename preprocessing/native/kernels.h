@@ -8,7 +8,7 @@
 
 #if defined(__x86_64__) && defined(__GNUC__)
 #define HAVE_AVX2 1
-#define AVX2 __attribute__((target("avx2")))
+#define AVX2 __attribute__((target("avx2,f16c")))
 #include <immintrin.h>
 #else
 #define HAVE_AVX2 0
@@ -83,6 +83,28 @@ void patchify(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t colum
 
 /* Each plane is [height][width]. */
 void to_planes(Picture source, float *const planes[CHANNELS], const float table[256]);
+
+/* reduce.c */
+
+typedef enum { TYPE_BFLOAT16, TYPE_FLOAT16, TYPE_FLOAT32 } FloatType;
+
+static inline ptrdiff_t size_of(FloatType type) { return type == TYPE_FLOAT32 ? 4 : 2; }
+
+/* Four nested loops over pixels, and one over channels. Strides are in bytes and may be negative. */
+typedef struct {
+    const uint8_t *values;
+    FloatType type;
+    ptrdiff_t lengths[4], strides[4];
+    ptrdiff_t channels, channel_stride;
+} FloatVideo;
+
+/* value * scale + offset runs from 0 to 1. */
+typedef struct {
+    float scale, offset;
+} Range;
+
+/* Writes a byte for each value, in the loops' order. Gives the number of NaNs, which become 0. */
+ptrdiff_t reduce(const FloatVideo *video, uint8_t *target, Range range, Level level);
 
 /* copy.c */
 

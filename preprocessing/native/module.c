@@ -7,13 +7,21 @@
 
 #include "kernels.h"
 
+#if HAVE_AVX2
+#include <cpuid.h>
+#endif
+
 static const char WEIGHTS_CAPSULE[] = "patchwire.weights";
 
-static Level best_level(void) {
+/* Set once, at import: CPUID is slow in a virtual machine. */
+static Level best_level = LEVEL_PORTABLE;
+
+static void find_best_level(void) {
 #if HAVE_AVX2
-    if (__builtin_cpu_supports("avx2")) return LEVEL_AVX2;
+    unsigned int eax, ebx, ecx, edx;
+    if (__builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C))
+        best_level = LEVEL_AVX2;
 #endif
-    return LEVEL_PORTABLE;
 }
 
 static bool require(bool holds, const char *rule) {
@@ -22,7 +30,7 @@ static bool require(bool holds, const char *rule) {
 }
 
 static bool check_level(int level) {
-    return require(level >= 0 && level <= (int)best_level(), "this processor lacks that instruction level");
+    return require(level >= 0 && level <= (int)best_level, "this processor lacks that instruction level");
 }
 
 /* The caller releases `view` whether or not this succeeds. */
@@ -44,7 +52,7 @@ static PyObject *finish(bool succeeded, Py_buffer *source, Py_buffer *target) {
 }
 
 static PyObject *py_best_level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
-    return PyLong_FromLong(best_level());
+    return PyLong_FromLong(best_level);
 }
 
 static void free_weights(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE)); }
@@ -178,12 +186,47 @@ static PyObject *py_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(ok, &source_view, &target_view);
 }
 
+static bool get_float_video(PyObject *object, int type, Py_buffer *view, FloatVideo *video) {
+    if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) < 0 ||
+        !require(type >= TYPE_BFLOAT16 && type <= TYPE_FLOAT32 && view->itemsize == size_of((FloatType)type) &&
+                     view->ndim == 5 && view->len > 0,
+                 "a video must have five axes, none empty, and values of the type named"))
+        return false;
+    const Py_ssize_t *shape = view->shape, *strides = view->strides;
+    *video = (FloatVideo){view->buf, (FloatType)type, {shape[0], shape[1], shape[2], shape[3]},
+                          {strides[0], strides[1], strides[2], strides[3]}, shape[4], strides[4]};
+    return true;
+}
+
+static PyObject *py_reduce(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from, *to;
+    int type, level;
+    Range range;
+    if (!PyArg_ParseTuple(arguments, "OOiffi", &from, &to, &type, &range.scale, &range.offset, &level)) return NULL;
+    Py_buffer source_view = {0}, target_view = {0};
+    FloatVideo video;
+    ptrdiff_t nans = 0;
+    bool ok = check_level(level) && get_float_video(from, type, &source_view, &video) &&
+              PyObject_GetBuffer(to, &target_view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) == 0 &&
+              require(target_view.len == source_view.len / source_view.itemsize,
+                      "the target must have one byte for each value");
+    if (ok) {
+        Py_BEGIN_ALLOW_THREADS
+        nans = reduce(&video, target_view.buf, range, (Level)level);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&source_view);
+    PyBuffer_Release(&target_view);
+    return ok ? PyLong_FromSsize_t(nans) : NULL;
+}
+
 static PyMethodDef FUNCTIONS[] = {
     {"best_level", py_best_level, METH_NOARGS, NULL},
     {"weights", py_weights, METH_VARARGS, NULL},
     {"resize", py_resize, METH_VARARGS, NULL},
     {"patchify", py_patchify, METH_VARARGS, NULL},
     {"to_planes", py_to_planes, METH_VARARGS, NULL},
+    {"reduce", py_reduce, METH_VARARGS, NULL},
     {"copy", py_copy, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -195,4 +238,7 @@ static PyModuleDef MODULE = {
     .m_methods = FUNCTIONS,
 };
 
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&MODULE); }
+PyMODINIT_FUNC PyInit__native(void) {
+    find_best_level();
+    return PyModuleDef_Init(&MODULE);
+}

@@ -5,14 +5,17 @@ event loop, and unlike grpc.aio it works from any loop and after a fork.
 """
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterable
 from concurrent.futures import Future
+from contextlib import aclosing
 from typing import Self, TypeVar
 
 from patchwire._inputs import Media
 from patchwire.client._base import BaseClient
 from patchwire.client._call import Call
 from patchwire.client._many import Many, Outcome, require_many
+from patchwire.client._reduction import Reduction, Video
+from patchwire.media import FloatRange
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
 from patchwire.recipes._pairs import Buckets, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
@@ -73,16 +76,11 @@ class AsyncClient(BaseClient):
     ) -> AsyncGenerator[Result, None]:
         """Yields a video's frames in batches while the rest still decodes. `timeout` is for the whole."""
         call = Call(timeout, request_id)
-        batches = self._connection.stream(media, recipe, seed, batch_frames, call)
-        reading: Future[Result | None] = self._threads.submit(next, batches, None)
-        try:
-            while (batch := await asyncio.wrap_future(reading)) is not None:
+        async with aclosing(
+            self._read(self._connection.stream(media, recipe, seed, batch_frames, call), call)
+        ) as batches:
+            async for batch in batches:
                 yield batch
-                reading = self._threads.submit(next, batches, None)
-        finally:
-            call.cancel()
-            # A generator cannot be closed while a thread is inside it.
-            reading.add_done_callback(lambda _: batches.close())
 
     async def plan(
         self,
@@ -118,6 +116,41 @@ class AsyncClient(BaseClient):
             call, lambda: self._connection.sample((source, target, reference), text, recipe, seed, call)
         )
 
+    async def reduce(
+        self,
+        video: Video,
+        value_range: FloatRange | None = None,
+        *,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """`frames`, uint8 [B, T, H, W, 3], from float video [B, 3, T, H, W].
+
+        `value_range` is a VideoMedia's own, or else "negative_one_to_one". A tensor on a GPU is reduced there.
+        """
+        reduction, call = Reduction.whole(video, value_range), Call(timeout, request_id)
+        return await self._run(call, lambda: self._connection.reduce(reduction, call))
+
+    async def reduce_stream(
+        self,
+        video: Video,
+        value_range: FloatRange | None = None,
+        *,
+        outputs_per_request: int = 1,
+        batch_frames: int | None = 16,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> AsyncGenerator[Result, None]:
+        """Yields a packed batch's frames request by request, and `plan.request_index` says whose they are.
+
+        With `batch_frames=None` each request has one Result. `timeout` is for the whole.
+        """
+        reduction = Reduction.by_request(video, value_range, outputs_per_request, batch_frames)
+        call = Call(timeout, request_id)
+        async with aclosing(self._read(self._connection.reduce_stream(reduction, call), call)) as batches:
+            async for batch in batches:
+                yield batch
+
     async def info(self, *, timeout: float | None = None, request_id: str | None = None) -> ServerInfo:
         call = Call(timeout, request_id)
         return await self._run(call, lambda: self._connection.info(call))
@@ -138,6 +171,17 @@ class AsyncClient(BaseClient):
         except asyncio.CancelledError:
             call.cancel()
             raise
+
+    async def _read(self, batches: Generator[Result, None, None], call: Call) -> AsyncGenerator[Result, None]:
+        reading: Future[Result | None] = self._threads.submit(next, batches, None)
+        try:
+            while (batch := await asyncio.wrap_future(reading)) is not None:
+                yield batch
+                reading = self._threads.submit(next, batches, None)
+        finally:
+            call.cancel()
+            # A generator cannot be closed while a thread is inside it.
+            reading.add_done_callback(lambda _: batches.close())
 
 
 async def _take_oldest(many: Many) -> Outcome:

@@ -10,9 +10,11 @@ import grpc
 from google.rpc import status_pb2
 
 from patchwire import _checks
-from patchwire.errors import PatchwireError
+from patchwire.errors import Cancelled, DeadlineExceeded, PatchwireError
 from patchwire.wire import error_from_status
 from patchwire.wire._errors import STATUS_DETAILS_KEY
+
+_CANCELLED = "the call was cancelled"
 
 
 @dataclass(slots=True)
@@ -55,6 +57,17 @@ class Call:
         if (rpc := self._rpc) is not None:
             rpc.cancel()
 
+    def check(self) -> None:
+        """For work that runs in this process: raises what an RPC would have."""
+        if self._is_cancelled:
+            raise Cancelled(_CANCELLED, request_id=self.request_id or "")
+        if self.seconds_left == 0:
+            raise DeadlineExceeded(self._too_slow, request_id=self.request_id or "")
+
+    @property
+    def _too_slow(self) -> str:
+        return f"the call took longer than its timeout of {self.timeout} s: raise it, or ask for less"
+
     def explain(self, failure: Any, address: str) -> PatchwireError:
         if self._own_error is not None:
             return self._own_error
@@ -65,9 +78,9 @@ class Call:
                     return error_from_status(status_pb2.Status.FromString(value))
         match code:
             case grpc.StatusCode.CANCELLED:
-                message = "the call was cancelled"
+                message = _CANCELLED
             case grpc.StatusCode.DEADLINE_EXCEEDED:
-                message = f"the call took longer than its timeout of {self.timeout} s: raise it, or ask for less"
+                message = self._too_slow
             case grpc.StatusCode.UNAVAILABLE:
                 message = f"no patchwire server answers at {address}: check that it runs ({failure.details()})"
             case _:

@@ -7,6 +7,8 @@ from patchwire._inputs import Media
 from patchwire.client._base import BaseClient
 from patchwire.client._call import Call
 from patchwire.client._many import Many, Outcome, require_many
+from patchwire.client._reduction import Reduction, Video
+from patchwire.media import FloatRange
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
 from patchwire.recipes._pairs import Buckets, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
@@ -89,6 +91,37 @@ class Client(BaseClient):
         """A training sample from two images or, with `sampling`, from two videos."""
         recipe, call = pair_recipe(sampling, buckets, resampler, decode), Call(timeout, request_id)
         return self._connection.sample((source, target, reference), text, recipe, seed, call)
+
+    def reduce(
+        self,
+        video: Video,
+        value_range: FloatRange | None = None,
+        *,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """`frames`, uint8 [B, T, H, W, 3], from float video [B, 3, T, H, W].
+
+        `value_range` is a VideoMedia's own, or else "negative_one_to_one". A tensor on a GPU is reduced there.
+        """
+        return self._connection.reduce(Reduction.whole(video, value_range), Call(timeout, request_id))
+
+    def reduce_stream(
+        self,
+        video: Video,
+        value_range: FloatRange | None = None,
+        *,
+        outputs_per_request: int = 1,
+        batch_frames: int | None = 16,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Generator[Result, None, None]:
+        """Yields a packed batch's frames request by request, and `plan.request_index` says whose they are.
+
+        With `batch_frames=None` each request has one Result. `timeout` is for the whole.
+        """
+        reduction = Reduction.by_request(video, value_range, outputs_per_request, batch_frames)
+        yield from self._connection.reduce_stream(reduction, Call(timeout, request_id))
 
     def info(self, *, timeout: float | None = None, request_id: str | None = None) -> ServerInfo:
         return self._connection.info(Call(timeout, request_id))

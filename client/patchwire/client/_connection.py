@@ -1,6 +1,6 @@
 """One process's link with a server: the RPCs, as plain blocking calls."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
 
@@ -8,11 +8,11 @@ import grpc
 
 from patchwire import _checks, recipes
 from patchwire._inputs import Media, open_media, open_sample
-from patchwire._source import Source
 from patchwire.client import _patches
 from patchwire.client._call import Call
 from patchwire.client._fork_gate import gate
-from patchwire.client._methods import SERVICE, Method
+from patchwire.client._methods import SERVICE, Method, start_upload
+from patchwire.client._reduction import Reduction
 from patchwire.client._shared_memory import Lender
 from patchwire.errors import FailedPrecondition, PatchwireError
 from patchwire.recipes import Recipe, RecipeLike
@@ -21,7 +21,8 @@ from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_from_message
 from patchwire.wire._recipes import pair_recipe_to_message, shared_recipe_message
-from patchwire.wire._replies import assemble, malformed
+from patchwire.wire._replies import assemble, malformed, parse_response
+from patchwire.wire._videos import packing_to_message
 
 Transport = Literal["auto", "stream", "shared_memory"]
 
@@ -47,6 +48,7 @@ class Connection:
         self._process = Method.for_tensors(channel, "Process", pb.ProcessUploadRequest)
         self._sample = Method.for_tensors(channel, "Sample", pb.SampleUploadRequest)
         self._plan = Method.for_plans(channel)
+        self._reduce = channel.stream_stream(f"{SERVICE}/Reduce", None, parse_response)
         self._info = channel.unary_unary(f"{SERVICE}/Info", None, pb.InfoResponse.FromString)
 
     def process(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Result:
@@ -66,7 +68,21 @@ class Connection:
             pb.SampleRequest(text=checked_text(text), seed=_checks.seed(seed), request_id=call.request_id)
         )
         with open_sample(*media) as sources, gate:
-            return _only(self._results(self._sample, request, sources, call))
+            return _only(self._results(lambda: self._sample.start(request, sources, call), request, call))
+
+    def reduce(self, reduction: Reduction, call: Call) -> Result:
+        return _only(self.reduce_stream(reduction, call))
+
+    def reduce_stream(self, reduction: Reduction, call: Call) -> Generator[Result, None, None]:
+        if reduction.stays_here:
+            return reduction.run_here(call)
+        request = packing_to_message(reduction.packing)
+        request.request_id = call.request_id or ""
+
+        def start() -> Any:
+            return start_upload(self._reduce, pb.ReduceRequest(request=request), reduction.chunks(), call)
+
+        return gate.each(self._results(start, request, call, is_batched=reduction.packing.is_batched))
 
     def plan(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Plan:
         request = pb.PlanRequest(**_common_fields(recipe, seed, call))
@@ -93,6 +109,7 @@ class Connection:
             presets=tuple(info.presets),
             limits=dict(sorted(info.limits.items())),
             libraries=dict(sorted(info.libraries.items())),
+            device=info.device,
         )
 
     def close(self) -> None:
@@ -110,17 +127,22 @@ class Connection:
         request = pb.ProcessRequest(batch_frames=batch_frames, **_common_fields(recipe, seed, call))
         request.accept_pixels = request.recipe.HasField("patches") and _patches.vector_kernels() is not None
         with open_media(media) as source:
-            yield from self._results(self._process, request, {"media": source}, call, is_batched=batch_frames > 0)
+            yield from self._results(
+                lambda: self._process.start(request, {"media": source}, call),
+                request,
+                call,
+                is_batched=batch_frames > 0,
+            )
 
     def _results(
         self,
-        method: Method,
-        request: pb.ProcessRequest | pb.SampleRequest,
-        media: Mapping[str, Source],
+        start: Callable[[], Any],
+        request: pb.ProcessRequest | pb.SampleRequest | pb.Reduction,
         call: Call,
         *,
         is_batched: bool = False,
-    ) -> Iterator[Result]:
+    ) -> Generator[Result, None, None]:
+        """`start` sends `request`, once that has its offer of shared memory."""
         offer = request.shared_memory
         loan = None
         if self._transport != "stream":
@@ -131,9 +153,7 @@ class Connection:
             if loan is not None:
                 offer.token = loan.token
             with self._failing_clearly(call):
-                for result in assemble(
-                    method.start(request, media, call), loan.segment if loan else None, _patches.cut_patches
-                ):
+                for result in assemble(start(), loan.segment if loan else None, _patches.cut_patches):
                     if loan is not None and is_batched and result.transport == "shared_memory":
                         loan.note_batch_read()
                     result.timings["total_seconds"] = call.elapsed_seconds

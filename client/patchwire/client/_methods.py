@@ -43,14 +43,17 @@ class Method:
             getattr(request, field).CopyFrom(media_to_message(source, upload=is_large))
         if not is_large:
             return call.watch(self.inline(request.SerializeToString(), timeout=call.seconds_left))
-        messages = _messages(self.upload_request(request=request), media.values(), call)
-        return call.watch(self.upload(messages, timeout=call.seconds_left))
+        chunks = (chunk for source in media.values() for chunk in source.chunks(CHUNK_BYTES))
+        return start_upload(self.upload, self.upload_request(request=request), chunks, call)
 
 
-def _messages(first: Any, sources: Iterable[Source], call: Call) -> Iterator[bytes]:
+def start_upload(rpc: Callable[..., Any], first: Any, chunks: Iterable[bytes | memoryview], call: Call) -> Any:
+    return call.watch(rpc(_messages(first, chunks, call), timeout=call.seconds_left))
+
+
+def _messages(first: Any, chunks: Iterable[bytes | memoryview], call: Call) -> Iterator[bytes]:
     yield first.SerializeToString()
     try:
-        for source in sources:
-            yield from map(encode_chunk, source.chunks(CHUNK_BYTES))
+        yield from map(encode_chunk, chunks)
     except PatchwireError as error:
         call.cancel(error)  # This runs on a thread of gRPC's, which would only log it.

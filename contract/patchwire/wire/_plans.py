@@ -21,6 +21,8 @@ def plan_to_message(plan: Plan) -> pb.Plan:
         pixel_aspect_ratio=plan.pixel_aspect_ratio,
         steps=plan.steps,
         warnings=plan.warnings,
+        request_index=plan.request_index,
+        nan_count=plan.nan_count,
     )
 
 
@@ -40,6 +42,8 @@ def plan_from_message(message: pb.Plan) -> Plan:
         pixel_aspect_ratio=message.pixel_aspect_ratio,
         steps=tuple(message.steps),
         warnings=tuple(message.warnings),
+        request_index=message.request_index if message.HasField("request_index") else None,
+        nan_count=message.nan_count if message.HasField("nan_count") else None,
     )
 
 

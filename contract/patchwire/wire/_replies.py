@@ -15,7 +15,9 @@ from patchwire.wire._chunks import decode_chunk
 from patchwire.wire._plans import plan_from_message, sent_tensors
 from patchwire.wire._segment import Segment
 
-Response = pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse
+Response = (
+    pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse | pb.ReduceResponse
+)
 LayOut = Callable[[NDArray[np.uint8], Plan], Mapping[str, NDArray[Any]]]
 """Makes the plan's tensors, in memory of their own, from the pixels that were sent instead."""
 

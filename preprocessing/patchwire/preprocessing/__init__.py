@@ -9,11 +9,12 @@ from functools import cache
 from patchwire import _checks, _extras, recipes
 from patchwire._inputs import Media, open_media, open_sample
 from patchwire.preprocessing._job import Job
+from patchwire.preprocessing._reduction import reduce_video
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
 from patchwire.recipes._pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result
 
-__all__ = ["plan", "process", "sample", "stream"]
+__all__ = ["plan", "process", "reduce_video", "sample", "stream"]
 
 
 def process(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Result:

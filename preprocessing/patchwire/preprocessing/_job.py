@@ -21,26 +21,15 @@ def allocate_on_heap(tensors: Sequence[TensorSpec]) -> Tensors:
     return {tensor.name: np.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
 
 
-@dataclass(slots=True)
-class Job:
-    recipe: Recipe
-    seed: int | None = None
-    """Overrides the recipe's. If frames are drawn at random and neither is given, one is picked."""
-    limits: Limits = field(default_factory=Limits)
+@dataclass(slots=True, kw_only=True)
+class Work:
+    """Where any request's output goes, how it is stopped, and the time that it has taken."""
+
     allocate: Callable[[Sequence[TensorSpec]], Tensors] = allocate_on_heap
     """Gives the memory that a batch is written to. It is asked again if the batch starts over."""
     checkpoint: Callable[[], None] = lambda: None
     """Called often during long work. It raises to stop the job."""
-    stop_at_pixels: bool = False
-    """Gives the resized picture in place of the patches that the plan lists, for the caller to cut."""
     _timings: dict[str, float] = field(default_factory=dict, init=False)
-
-    def __post_init__(self) -> None:
-        sampling = self.recipe.sampling
-        if self.seed is None and sampling is not None:
-            self.seed = sampling.seed
-            if self.seed is None and sampling.is_random:
-                self.seed = secrets.randbits(32)
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
@@ -55,3 +44,20 @@ class Job:
         """The time spent since the batch before."""
         timings, self._timings = self._timings, {}
         return timings
+
+
+@dataclass(slots=True)
+class Job(Work):
+    recipe: Recipe
+    seed: int | None = None
+    """Overrides the recipe's. If frames are drawn at random and neither is given, one is picked."""
+    limits: Limits = field(default_factory=Limits)
+    stop_at_pixels: bool = False
+    """Gives the resized picture in place of the patches that the plan lists, for the caller to cut."""
+
+    def __post_init__(self) -> None:
+        sampling = self.recipe.sampling
+        if self.seed is None and sampling is not None:
+            self.seed = sampling.seed
+            if self.seed is None and sampling.is_random:
+                self.seed = secrets.randbits(32)

@@ -116,7 +116,7 @@ class Tensor(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., stored_shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("tensors", "kind", "format", "source_size", "output_size", "exact", "num_tokens", "patch_grid", "frame_count", "frame_indices", "seed", "pixel_aspect_ratio", "steps", "warnings")
+    __slots__ = ("tensors", "kind", "format", "source_size", "output_size", "exact", "num_tokens", "patch_grid", "frame_count", "frame_indices", "seed", "pixel_aspect_ratio", "steps", "warnings", "request_index", "nan_count")
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +131,8 @@ class Plan(_message.Message):
     PIXEL_ASPECT_RATIO_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_INDEX_FIELD_NUMBER: _ClassVar[int]
+    NAN_COUNT_FIELD_NUMBER: _ClassVar[int]
     tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
     kind: str
     format: str
@@ -145,7 +147,9 @@ class Plan(_message.Message):
     pixel_aspect_ratio: float
     steps: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., kind: _Optional[str] = ..., format: _Optional[str] = ..., source_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., output_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., exact: bool = ..., num_tokens: _Optional[int] = ..., patch_grid: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., frame_count: _Optional[int] = ..., frame_indices: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., pixel_aspect_ratio: _Optional[float] = ..., steps: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+    request_index: int
+    nan_count: int
+    def __init__(self, tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., kind: _Optional[str] = ..., format: _Optional[str] = ..., source_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., output_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., exact: bool = ..., num_tokens: _Optional[int] = ..., patch_grid: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., frame_count: _Optional[int] = ..., frame_indices: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., pixel_aspect_ratio: _Optional[float] = ..., steps: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., request_index: _Optional[int] = ..., nan_count: _Optional[int] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
     __slots__ = ("media", "preset", "recipe", "seed", "request_id")
@@ -235,6 +239,58 @@ class SampleUploadResponse(_message.Message):
     trailer: Trailer
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
 
+class VideoSpec(_message.Message):
+    __slots__ = ("schema_version", "layout", "encoding", "value_range", "color_model", "pending_float_consumers")
+    SCHEMA_VERSION_FIELD_NUMBER: _ClassVar[int]
+    LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    ENCODING_FIELD_NUMBER: _ClassVar[int]
+    VALUE_RANGE_FIELD_NUMBER: _ClassVar[int]
+    COLOR_MODEL_FIELD_NUMBER: _ClassVar[int]
+    PENDING_FLOAT_CONSUMERS_FIELD_NUMBER: _ClassVar[int]
+    schema_version: int
+    layout: str
+    encoding: str
+    value_range: str
+    color_model: str
+    pending_float_consumers: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, schema_version: _Optional[int] = ..., layout: _Optional[str] = ..., encoding: _Optional[str] = ..., value_range: _Optional[str] = ..., color_model: _Optional[str] = ..., pending_float_consumers: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Reduction(_message.Message):
+    __slots__ = ("spec", "dtype", "shape", "outputs_per_request", "batch_frames", "request_id", "shared_memory")
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_PER_REQUEST_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    spec: VideoSpec
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    outputs_per_request: int
+    batch_frames: int
+    request_id: str
+    shared_memory: SharedMemory
+    def __init__(self, spec: _Optional[_Union[VideoSpec, _Mapping]] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., outputs_per_request: _Optional[int] = ..., batch_frames: _Optional[int] = ..., request_id: _Optional[str] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ...) -> None: ...
+
+class ReduceRequest(_message.Message):
+    __slots__ = ("request", "chunk")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    request: Reduction
+    chunk: bytes
+    def __init__(self, request: _Optional[_Union[Reduction, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class ReduceResponse(_message.Message):
+    __slots__ = ("header", "chunk", "trailer")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    chunk: bytes
+    trailer: Trailer
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
+
 class InfoRequest(_message.Message):
     __slots__ = ("request_id",)
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
@@ -242,7 +298,7 @@ class InfoRequest(_message.Message):
     def __init__(self, request_id: _Optional[str] = ...) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries")
+    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries", "device")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -268,6 +324,7 @@ class InfoResponse(_message.Message):
     PRESETS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     LIBRARIES_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     version: str
     instance_id: str
     workers: int
@@ -279,4 +336,5 @@ class InfoResponse(_message.Message):
     presets: _containers.RepeatedScalarFieldContainer[str]
     limits: _containers.ScalarMap[str, int]
     libraries: _containers.ScalarMap[str, str]
-    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    device: str
+    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ...) -> None: ...

@@ -68,6 +68,11 @@ class PreprocessingServiceStub(object):
                 request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadRequest.SerializeToString,
                 response_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadResponse.FromString,
                 _registered_method=True)
+        self.Reduce = channel.stream_stream(
+                '/patchwire.v1.PreprocessingService/Reduce',
+                request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.ReduceRequest.SerializeToString,
+                response_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.ReduceResponse.FromString,
+                _registered_method=True)
         self.Info = channel.unary_unary(
                 '/patchwire.v1.PreprocessingService/Info',
                 request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.InfoRequest.SerializeToString,
@@ -124,6 +129,13 @@ class PreprocessingServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Reduce(self, request_iterator, context):
+        """Rounds generated float video, which follows the request in chunks, to uint8 frames.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Info(self, request, context):
         """Describes the server.
         """
@@ -163,6 +175,11 @@ def add_PreprocessingServiceServicer_to_server(servicer, server):
                     servicer.SampleUpload,
                     request_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadRequest.FromString,
                     response_serializer=patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadResponse.SerializeToString,
+            ),
+            'Reduce': grpc.stream_stream_rpc_method_handler(
+                    servicer.Reduce,
+                    request_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.ReduceRequest.FromString,
+                    response_serializer=patchwire_dot_v1_dot_preprocessing__pb2.ReduceResponse.SerializeToString,
             ),
             'Info': grpc.unary_unary_rpc_method_handler(
                     servicer.Info,
@@ -336,6 +353,33 @@ class PreprocessingService(object):
             '/patchwire.v1.PreprocessingService/SampleUpload',
             patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadRequest.SerializeToString,
             patchwire_dot_v1_dot_preprocessing__pb2.SampleUploadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reduce(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/patchwire.v1.PreprocessingService/Reduce',
+            patchwire_dot_v1_dot_preprocessing__pb2.ReduceRequest.SerializeToString,
+            patchwire_dot_v1_dot_preprocessing__pb2.ReduceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -36,6 +36,7 @@ def _limit(name: str, help: str, default: int) -> Callable[[Callable[..., None]]
 @click.command()
 @_flag("--listen", "HOST:PORT or unix:PATH. Repeat it for several.", multiple=True, default=["127.0.0.1:50051"])
 @_flag("--workers", "Worker processes.", type=click.IntRange(min=1), show_default="one for each usable core")
+@_flag("--device", "Where video is reduced: cpu, or a torch device such as cuda or cuda:1.", default="cpu")
 @_flag("--shared-memory/--no-shared-memory", "Offer shared memory to clients on this host.", default=True)
 @_word("--kernels", "The resize and patch kernels. All give the same bytes.", "auto", "avx2", "portable", "plain")
 @_word("--jpeg-decoder", "Both give the same bytes.", "auto", "turbojpeg", "pillow")
@@ -47,6 +48,7 @@ def _limit(name: str, help: str, default: int) -> Callable[[Callable[..., None]]
 def serve(
     listen: tuple[str, ...],
     workers: int | None,
+    device: str,
     shared_memory: bool,
     kernels: str,
     jpeg_decoder: str,
@@ -59,7 +61,8 @@ def serve(
     # Workers inherit these, and read them as in-process preprocessing does.
     os.environ.update(PATCHWIRE_KERNELS=kernels, PATCHWIRE_JPEG_DECODER=jpeg_decoder)
     addresses = tuple(address for value in listen for address in value.split(",") if address)
-    settings = Settings(addresses, workers or usable_cores(), shared_memory, Limits(**limits), private_to)
+    device = device.strip().lower() or "cpu"
+    settings = Settings(addresses, workers or usable_cores(), device, shared_memory, Limits(**limits), private_to)
 
     from patchwire.server._lifecycle import run
 

@@ -60,11 +60,15 @@ async def _serve(settings: Settings) -> None:
         server = grpc.aio.server(options=_GRPC_OPTIONS)
         addresses = [parts.enter_context(bind(server, address)) for address in settings.listen]
         pool = await parts.enter_async_context(Pool(settings.workers, settings.limits))
+        reducers = pool
+        if settings.device != "cpu":
+            reducers = await parts.enter_async_context(Pool(1, settings.limits, settings.device))
+            _log.info("Video is reduced on %s", reducers.abilities.device)
         segments = await parts.enter_async_context(LentSegments(instance_id=secrets.token_hex(16)))
         if settings.shared_memory and CAN_BE_SHARED:
             segments.listen(addresses)
 
-        server.add_generic_rpc_handlers([Service(pool, segments, settings.limits).handler()])
+        server.add_generic_rpc_handlers([Service(pool, reducers, segments, settings.limits).handler()])
         checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)

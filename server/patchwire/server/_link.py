@@ -18,6 +18,7 @@ class Kind(enum.IntEnum):
     PROCESS = enum.auto()
     PLAN = enum.auto()
     SAMPLE = enum.auto()
+    REDUCE = enum.auto()
     RELEASE = enum.auto()
     """The oldest batch has been read, so its memory may be written again."""
     CANCEL = enum.auto()

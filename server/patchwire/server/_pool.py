@@ -24,8 +24,8 @@ _RETRY_START_SECONDS = 1.0
 
 
 class Pool:
-    def __init__(self, size: int, limits: Limits) -> None:
-        self.size, self._limits = size, limits
+    def __init__(self, size: int, limits: Limits, device: str = "cpu") -> None:
+        self.size, self._limits, self._device = size, limits, device
         self.busy = 0
         self.restarts = 0
         self.abilities = pb.InfoResponse()
@@ -87,7 +87,7 @@ class Pool:
         self.release(worker)
 
     async def _start(self) -> WorkerProcess:
-        worker = await WorkerProcess.start(self._limits)
+        worker = await WorkerProcess.start(self._limits, self._device)
         try:
             kind, payload = await worker.receive() or (None, b"")
             if kind == Kind.ERROR:

@@ -21,6 +21,7 @@ from patchwire.server._pool import Pool
 from patchwire.server._segments import LentSegments
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire._errors import STATUS_DETAILS_KEY, error_to_status
+from patchwire.wire._videos import packing_from_message, upload_bytes
 
 _log = logging.getLogger(__name__)
 
@@ -33,8 +34,9 @@ _Chunks = AsyncIterator[Any]
 class Service:
     """Replies are bytes already. An upload's reply has the same wire form as its twin's."""
 
-    def __init__(self, pool: Pool, segments: LentSegments, limits: Limits) -> None:
-        self._pool, self._segments, self._limits = pool, segments, limits
+    def __init__(self, pool: Pool, reducers: Pool, segments: LentSegments, limits: Limits) -> None:
+        """`reducers` is `pool` itself, unless video is reduced on a device."""
+        self._pool, self._reducers, self._segments, self._limits = pool, reducers, segments, limits
         self._stream_outlets = StreamOutlets(max_spare=2 * pool.size)
         self._version = version("patchwire")
 
@@ -50,6 +52,7 @@ class Service:
             "SampleUpload": grpc.stream_stream_rpc_method_handler(
                 self._sample_upload, pb.SampleUploadRequest.FromString
             ),
+            "Reduce": grpc.stream_stream_rpc_method_handler(self._reduce, pb.ReduceRequest.FromString),
             "Info": grpc.unary_unary_rpc_method_handler(self._info, pb.InfoRequest.FromString),
         }
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
@@ -84,26 +87,40 @@ class Service:
     async def _sample_upload(self, messages: _Chunks, context: _Context) -> None:
         await self._sample(await _first_request(messages, context), context, messages)
 
+    async def _reduce(self, messages: _Chunks, context: _Context) -> None:
+        request = await _first_request(messages, context)
+        async with _reporting(context, request):
+            packing = packing_from_message(request)
+            self._limits.check_output("the video", packing.largest_batch_bytes)
+            async with _uploads.spool([("the video", upload_bytes(packing))], messages, self._limits) as uploads:
+                await self._send_batches(Kind.REDUCE, request, uploads, context)
+
     async def _info(self, request: pb.InfoRequest, context: _Context) -> bytes:
         info = pb.InfoResponse(
             version=self._version,
             instance_id=self._segments.instance_id,
             workers=self._pool.size,
             busy_workers=self._pool.busy,
-            worker_restarts=self._pool.restarts,
+            worker_restarts=sum(pool.restarts for pool in {self._pool, self._reducers}),
             shared_memory=self._segments.is_listening,
             presets=PRESETS,
             limits=asdict(self._limits),
         )
         info.MergeFrom(self._pool.abilities)
+        info.device = self._reducers.abilities.device
         return info.SerializeToString()
 
     async def _send_batches(
-        self, kind: Kind, request: pb.ProcessRequest | pb.SampleRequest, uploads: list[int], context: _Context
+        self,
+        kind: Kind,
+        request: pb.ProcessRequest | pb.SampleRequest | pb.Reduction,
+        uploads: list[int],
+        context: _Context,
     ) -> None:
+        pool = self._reducers if kind == Kind.REDUCE else self._pool
         with self._outlet(request.shared_memory) as outlet:
             fds = [outlet.segment.fileno(), *uploads]
-            async with self._pool.run(kind, request.SerializeToString(), outlet.id, fds) as job:
+            async with pool.run(kind, request.SerializeToString(), outlet.id, fds) as job:
                 is_last = False
                 while not is_last:
                     payload, is_last = await job.reply()

@@ -9,6 +9,8 @@ from patchwire.preprocessing._limits import Limits
 class Settings:
     listen: tuple[str, ...]
     workers: int
+    device: str
+    """Either "cpu", or the torch device of the one worker that reduces video."""
     shared_memory: bool
     limits: Limits
     private_to: int | None

@@ -28,28 +28,38 @@ async def receive(
             limits.check_input(each.name or "the media", len(each.data))
         elif messages is None:
             raise _invalid("upload_bytes is set, but this call takes no chunks: set data, or use an upload call")
-        else:
-            limits.check_input(each.name or "the media", each.upload_bytes)
     if messages is None:
         yield []
         return
-    with ExitStack() as opened:
-        fds = []
-        for size in (each.upload_bytes for each in media if each.HasField("upload_bytes")):
-            try:
-                spool = opened.enter_context(tempfile.TemporaryFile())
-                await _fill(spool, size, messages)
-            except OSError as error:
-                message = f"the server cannot spool the upload ({error.strerror}): try again, or free its TMPDIR"
-                raise ResourceExhausted(message, "SPOOL_FAILED") from None
-            fds.append(spool.fileno())
-        async for extra in messages:
-            if extra.chunk or extra.HasField("request"):
-                raise _invalid("the upload goes on past its upload_bytes: set that to the media's length")
+    sizes = [(each.name or "the media", each.upload_bytes) for each in media if each.HasField("upload_bytes")]
+    async with spool(sizes, messages, limits) as fds:
         yield fds
 
 
-async def _fill(spool: IO[bytes], size: int, messages: AsyncIterator[Any]) -> None:
+@asynccontextmanager
+async def spool(
+    sizes: Sequence[tuple[str, int]], messages: AsyncIterator[Any], limits: Limits
+) -> AsyncIterator[list[int]]:
+    """Gives a descriptor for each upload, from its name and its length in bytes."""
+    for name, size in sizes:
+        limits.check_input(name, size)
+    with ExitStack() as opened:
+        fds = []
+        for _, size in sizes:
+            try:
+                file = opened.enter_context(tempfile.TemporaryFile())
+                await _fill(file, size, messages)
+            except OSError as error:
+                message = f"the server cannot spool the upload ({error.strerror}): try again, or free its TMPDIR"
+                raise ResourceExhausted(message, "SPOOL_FAILED") from None
+            fds.append(file.fileno())
+        async for extra in messages:
+            if extra.chunk or extra.HasField("request"):
+                raise _invalid("the upload goes on past the length that its request gives: correct one or the other")
+        yield fds
+
+
+async def _fill(file: IO[bytes], size: int, messages: AsyncIterator[Any]) -> None:
     received = 0
     while received < size:
         message = await anext(messages, None)
@@ -58,10 +68,10 @@ async def _fill(spool: IO[bytes], size: int, messages: AsyncIterator[Any]) -> No
         chunk = message.chunk
         received += len(chunk)
         if received > size or message.HasField("request"):
-            raise _invalid(f"the upload must go on with chunks of {size:,} bytes in all, as its upload_bytes says")
+            raise _invalid(f"the upload must go on with chunks of {size:,} bytes in all, as its request says")
         # A busy disk must not hold up the event loop.
-        await asyncio.to_thread(spool.write, chunk)
-    await asyncio.to_thread(spool.flush)
+        await asyncio.to_thread(file.write, chunk)
+    await asyncio.to_thread(file.flush)
 
 
 def _invalid(message: str) -> InvalidArgument:

@@ -1,4 +1,4 @@
-"""A worker process: runs the chain on one job after another. It imports neither gRPC nor torch."""
+"""A worker process: runs the chain on one job after another. It imports no gRPC, and torch only for a device."""
 
 import ctypes
 import gc
@@ -10,7 +10,7 @@ import socket
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import lru_cache
 from importlib.metadata import version
 from typing import IO
@@ -22,18 +22,20 @@ from patchwire._source import Source
 from patchwire.errors import InvalidArgument, PatchwireError, ResourceExhausted
 from patchwire.preprocessing import _chain, _kernels, _samples, _scratch
 from patchwire.preprocessing._decode import jpeg
-from patchwire.preprocessing._job import Job
+from patchwire.preprocessing._job import Job, Work
 from patchwire.preprocessing._limits import Limits
 from patchwire.recipes._recipe import preset
 from patchwire.server import _heap
 from patchwire.server._link import Kind
 from patchwire.server._worker_link import ServerLink
 from patchwire.server._worker_output import Mappings, Output
+from patchwire.server._worker_reducer import Reducer
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import recipe_pb2
 from patchwire.wire import error_to_status, plan_to_message, recipe_from_message
 from patchwire.wire._media import media_from_message
 from patchwire.wire._recipes import pair_recipe_from_message
+from patchwire.wire._videos import packing_from_message
 
 _log = logging.getLogger(__name__)
 
@@ -42,8 +44,8 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Worker:
-    def __init__(self, link: ServerLink, limits: Limits) -> None:
-        self._link, self._limits = link, limits
+    def __init__(self, link: ServerLink, limits: Limits, reducer: Reducer) -> None:
+        self._link, self._limits, self._reducer = link, limits, reducer
         self._mappings = Mappings()
 
     def run(self) -> None:
@@ -61,6 +63,8 @@ class Worker:
                     last = self._plan(pb.PlanRequest.FromString(request), uploads)
                 elif kind == Kind.SAMPLE:
                     last = self._sample(pb.SampleRequest.FromString(request), uploads, output)
+                elif kind == Kind.REDUCE:
+                    last = self._reduce(pb.Reduction.FromString(request), next(uploads), output)
                 else:
                     last = self._process(pb.ProcessRequest.FromString(request), uploads, output)
             except Exception as error:
@@ -76,12 +80,15 @@ class Worker:
     def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
         job = self._job(request, _recipe(request))
         job.allocate, job.stop_at_pixels = output.allocate, request.accept_pixels
-        with closing(_chain.run(_source(request.media, uploads), job, request.batch_frames)) as results:
-            if not request.batch_frames:
-                return output.describe(next(results), request.request_id)
-            for result in results:
-                output.send_batch(result, request.request_id)
-        return b""
+        results = _chain.run(_source(request.media, uploads), job, request.batch_frames)
+        return output.send(results, request.request_id, is_batched=request.batch_frames > 0)
+
+    def _reduce(self, request: pb.Reduction, upload: IO[bytes], output: Output) -> bytes:
+        packing = packing_from_message(request)
+        results = self._reducer.run(
+            upload, packing, Work(allocate=output.allocate, checkpoint=self._link.check_for_cancel)
+        )
+        return output.send(results, request.request_id, is_batched=packing.is_batched)
 
     def _sample(self, request: pb.SampleRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
         job = self._job(request, pair_recipe_from_message(request))
@@ -97,6 +104,7 @@ class Worker:
     def _give_memory_back(self) -> None:
         self._mappings.clear()
         _scratch.release()
+        self._reducer.release()
         gc.collect()
         _heap.return_freed_memory()
 
@@ -129,15 +137,16 @@ def _as_reported(error: Exception) -> PatchwireError:
     return PatchwireError(f"the worker failed ({type(error).__name__}): the server's log has the details")
 
 
-def _abilities() -> pb.InfoResponse:
+def _abilities(reducer: Reducer) -> pb.InfoResponse:
     return pb.InfoResponse(
+        device=reducer.device or "cpu",
         kernels=_kernels.selected().name,
         jpeg_decoder=jpeg.decoder_name(),
         libraries={name: version(name) for name in ("av", "pillow", "pillow-heif")},
     )
 
 
-def main(messages_fd: str, descriptors_fd: str, limits: str) -> None:
+def main(messages_fd: str, descriptors_fd: str, limits: str, device: str) -> None:
     # Ctrl-C reaches the whole process group, and the server ends its workers once it has drained.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform == "linux":
@@ -148,12 +157,13 @@ def main(messages_fd: str, descriptors_fd: str, limits: str) -> None:
 
     link = ServerLink(socket.socket(fileno=int(messages_fd)), socket.socket(fileno=int(descriptors_fd)))
     try:
-        link.send(Kind.READY, _abilities().SerializeToString())
+        reducer = Reducer(device)
+        link.send(Kind.READY, _abilities(reducer).SerializeToString())
     except PatchwireError as error:
         link.send(Kind.ERROR, error_to_status(error).SerializeToString())
         return
     gc.freeze()
-    Worker(link, Limits(**json.loads(limits))).run()
+    Worker(link, Limits(**json.loads(limits)), reducer).run()
 
 
 if __name__ == "__main__":

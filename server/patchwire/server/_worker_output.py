@@ -3,7 +3,8 @@
 import itertools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 
 import numpy as np
 
@@ -93,6 +94,12 @@ class Output:
             header.pixels.CopyFrom(tensor_to_message(self._first_tensor))
         return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=result.timings)).SerializeToString()
 
-    def send_batch(self, result: Result, request_id: str) -> None:
-        self._link.send(Kind.BATCH, self.describe(result, request_id))
-        self._batches_sent += 1
+    def send(self, results: Generator[Result, None, None], request_id: str, *, is_batched: bool) -> bytes:
+        """Gives the job's last message: its one result, or nothing once every batch has been sent."""
+        with closing(results):
+            if not is_batched:
+                return self.describe(next(results), request_id)
+            for result in results:
+                self._link.send(Kind.BATCH, self.describe(result, request_id))
+                self._batches_sent += 1
+        return b""

@@ -29,7 +29,7 @@ class WorkerProcess:
         self.left_input_unread = False
 
     @classmethod
-    async def start(cls, limits: Limits) -> "WorkerProcess":
+    async def start(cls, limits: Limits, device: str) -> "WorkerProcess":
         messages, their_messages = socket.socketpair()
         descriptors, their_descriptors = socket.socketpair(type=socket.SOCK_DGRAM)
         with suppress(OSError):
@@ -44,6 +44,7 @@ class WorkerProcess:
                     "patchwire.server._worker",
                     *map(str, fds),
                     json.dumps(asdict(limits)),
+                    device,
                 ],
                 pass_fds=fds,
                 stdin=subprocess.DEVNULL,

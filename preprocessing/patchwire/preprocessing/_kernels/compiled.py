@@ -1,6 +1,7 @@
 """The C kernels. Importing this fails where the extension was not built."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from patchwire.preprocessing._kernels.interface import Conversion, Pass, Pixels
 
 _LEVELS = ("portable", "avx2")
 _FILTERS = ("bilinear", "bicubic", "lanczos")
+_FLOAT_TYPES = (np.uint16, np.float16, np.float32)
 _MAX_KEPT_SIZE = 16384  # Weights take about 100 bytes a line.
 
 
@@ -30,6 +32,9 @@ class CompiledKernels:
 
     def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
         _native.to_planes(source, planes, table.tobytes())
+
+    def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
+        return _native.reduce(values, target, _FLOAT_TYPES.index(values.dtype.type), scale, offset, self._level)
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         if source.strides[1] == 3:

@@ -1,7 +1,7 @@
 """What a set of kernels does, and the descriptions they work from."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,12 @@ class Kernels(Protocol):
 
     def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
         """Fills `planes`, [3, H, W], with each byte's entry in `table`."""
+
+    def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
+        """Rounds `(value * scale + offset) * 255` into `target`, and gives the number of NaNs, which become 0.
+
+        Both have the same five axes. `values` has any strides, and holds bfloat16 as uint16.
+        """
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         """Copies a view that may be turned or mirrored. The other kernels need contiguous rows."""

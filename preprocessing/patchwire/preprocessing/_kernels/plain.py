@@ -1,13 +1,16 @@
 """The kernels in Pillow and NumPy: what runs without the C extension, and the oracle for its tests."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
+from patchwire._tensors import slices
 from patchwire.preprocessing._kernels.interface import Conversion, Pass, Pixels
 
 _PADDING = 256
 _STRIP_PIXELS = 1 << 24
+_SLICE_VALUES = 1 << 16
 
 
 class PlainKernels:
@@ -17,6 +20,8 @@ class PlainKernels:
         return 0, step.old_size
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
+        from PIL import Image  # The SDK alone has no Pillow, and uses the other kernels.
+
         # One axis a call, so the order of passes is the recipe's whatever Pillow's version.
         # Pillow makes the lines that a crop drops too, so strips bound what that takes.
         across = 1 - step.axis
@@ -40,6 +45,17 @@ class PlainKernels:
 
     def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
         planes[...] = table.take(source.transpose(2, 0, 1))
+
+    def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
+        nans = 0
+        with np.errstate(all="ignore"):
+            for part in slices(values.shape, _SLICE_VALUES):
+                narrow = values[part]
+                wide = (narrow.astype(np.uint32) << 16).view(np.float32) if narrow.dtype == np.uint16 else narrow
+                unit = wide.astype(np.float32, copy=False) * np.float32(scale) + np.float32(offset)
+                nans += int(np.count_nonzero(np.isnan(unit)))
+                target[part] = np.rint(np.fmin(np.fmax(unit, 0), 1) * np.float32(255))
+        return nans
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         target[...] = source

@@ -1,0 +1,84 @@
+"""One call's video: checked, and then either sent in chunks or reduced where it is."""
+
+from collections.abc import Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias, get_args
+
+import numpy as np
+
+from patchwire import _checks, _tensors
+from patchwire._packing import Packing
+from patchwire.client._call import Call
+from patchwire.media import FloatRange, VideoMedia, VideoSpec
+from patchwire.results import Result
+from patchwire.wire._chunks import CHUNK_BYTES
+
+Video: TypeAlias = "VideoMedia | _tensors.Tensor"
+
+
+class Reduction:
+    def __init__(self, media: VideoMedia, outputs_per_request: int = 0, batch_frames: int = 0) -> None:
+        self._tensor = tensor = media.tensor
+        self.packing = Packing(
+            media.spec, _tensors.dtype_name(tensor), tuple(tensor.shape), outputs_per_request, batch_frames
+        )
+        self._device = None if _tensors.is_on_cpu(tensor) else str(tensor.device)
+        self._callers_stream = _current_stream(tensor)
+
+    @classmethod
+    def whole(cls, video: Video, value_range: FloatRange | None) -> "Reduction":
+        return cls(_as_media(video, value_range))
+
+    @classmethod
+    def by_request(
+        cls, video: Video, value_range: FloatRange | None, outputs_per_request: int, batch_frames: int | None
+    ) -> "Reduction":
+        rows = _checks.whole("outputs_per_request", outputs_per_request, reason="INVALID_REQUEST")
+        frames = 0 if batch_frames is None else _checks.batch_frames(batch_frames)
+        return cls(_as_media(video, value_range), rows, frames)
+
+    @property
+    def stays_here(self) -> bool:
+        """Floats leave a device only as bytes, and frames have nothing left to reduce."""
+        return self._device is not None or not self.packing.spec.is_float
+
+    def chunks(self) -> Iterator[memoryview]:
+        """The tensor's own values and nothing else of its storage, with no copy larger than a chunk."""
+        values = _tensors.as_stored(self._tensor)
+        for part in _tensors.slices(values.shape, CHUNK_BYTES // values.itemsize):
+            yield np.ascontiguousarray(values[part]).data.cast("B")
+
+    def run_here(self, call: Call) -> Generator[Result, None, None]:
+        from patchwire.preprocessing._job import Work
+        from patchwire.preprocessing._reduction import batches
+
+        results = batches.run(self._tensor, self.packing, Work(checkpoint=call.check), self._device)
+        while True:
+            with self._callers_stream:
+                result = next(results, None)
+            if result is None:
+                return
+            call.check()
+            result.request_id, result.timings["total_seconds"] = call.request_id or "", call.elapsed_seconds
+            yield result
+
+
+def _as_media(video: Video, value_range: FloatRange | None) -> VideoMedia:
+    if value_range is not None:
+        value_range = _checks.choice("value_range", value_range, get_args(FloatRange), "INVALID_REQUEST")
+    if not isinstance(video, VideoMedia):
+        return VideoMedia(video, VideoSpec(value_range=value_range or "negative_one_to_one"))
+    video.validate()
+    if video.spec.is_float and value_range not in (None, video.spec.value_range):
+        rule = f"the media's description says {video.spec.value_range}: leave it out"
+        raise _checks.refuse("value_range", value_range, rule, "INVALID_REQUEST")
+    return video
+
+
+def _current_stream(tensor: _tensors.Tensor) -> AbstractContextManager[Any]:
+    """AsyncClient works on another thread, whose own CUDA stream would not wait for the video to be finished."""
+    if not _tensors.is_torch(tensor) or not tensor.is_cuda:
+        return nullcontext()
+    import torch
+
+    return torch.cuda.stream(torch.cuda.current_stream(tensor.device))

@@ -1,0 +1,99 @@
+"""What torch tensors and NumPy arrays have in common, without importing torch."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
+
+Tensor: TypeAlias = "torch.Tensor | NDArray[Any]"
+
+FLOAT_DTYPES = ("bfloat16", "float16", "float32")
+
+
+def is_torch(value: object) -> "TypeGuard[torch.Tensor]":
+    # A caller that holds a tensor has imported torch already.
+    module = sys.modules.get("torch")
+    return module is not None and isinstance(value, module.Tensor)
+
+
+def is_dense(value: object) -> bool:
+    """Whether it is an array, or a tensor that is neither sparse nor nested."""
+    if is_torch(value):
+        return str(value.layout) == "torch.strided" and not value.is_nested
+    return isinstance(value, np.ndarray)
+
+
+def is_on_cpu(tensor: Tensor) -> bool:
+    return isinstance(tensor, np.ndarray) or tensor.device.type == "cpu"
+
+
+def is_contiguous(tensor: Tensor) -> bool:
+    return tensor.flags.c_contiguous if isinstance(tensor, np.ndarray) else tensor.is_contiguous()
+
+
+def dtype_name(tensor: Tensor) -> str:
+    """An array in the other byte order gets a name such as ">f4", which no check accepts."""
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def stored_dtype(name: str) -> np.dtype[Any]:
+    """bfloat16 is held as its bits, since importing ml_dtypes would double a server's start-up time."""
+    return np.dtype("uint16" if name == "bfloat16" else name)
+
+
+def as_stored(tensor: Tensor) -> NDArray[Any]:
+    """A NumPy view of a tensor on the CPU, with bfloat16 as its bits."""
+    is_bfloat16 = dtype_name(tensor) == "bfloat16"
+    if not isinstance(tensor, np.ndarray):
+        plain = tensor.detach().resolve_neg()
+        tensor = (plain.view(sys.modules["torch"].int16) if is_bfloat16 else plain).numpy()
+    return np.asarray(tensor.view(np.uint16) if is_bfloat16 else tensor)
+
+
+def as_torch(stored: NDArray[Any], dtype: str) -> "torch.Tensor":
+    """The reverse of `as_stored`."""
+    import torch
+
+    if dtype == "bfloat16":
+        return torch.from_numpy(stored.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(stored)
+
+
+def owns_storage(tensor: Tensor) -> bool:
+    """Whether it is contiguous, and the memory that it keeps alive holds nothing else."""
+    return is_contiguous(tensor) and _storage_bytes(tensor) == tensor.nbytes
+
+
+def owned(tensor: Tensor) -> Tensor:
+    """Detached, and copied only if it does not own its storage yet."""
+    if isinstance(tensor, np.ndarray):
+        return tensor if owns_storage(tensor) else tensor.copy()
+    if tensor.requires_grad:
+        tensor = tensor.detach()
+    return tensor if owns_storage(tensor) else tensor.new_empty(tensor.shape).copy_(tensor)
+
+
+def slices(shape: Sequence[int], max_size: int) -> Iterator[tuple[slice, ...]]:
+    """Cuts a shape into parts of at most `max_size` places, each of them one run in row-major order."""
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= max_size)
+    step = max_size // max(1, math.prod(shape[axis + 1 :]))
+    rest = (slice(None),) * (len(shape) - axis - 1)
+    for *outer, start in itertools.product(*map(range, shape[:axis]), range(0, shape[axis], step)):
+        yield (*(slice(index, index + 1) for index in outer), slice(start, start + step), *rest)
+
+
+def _storage_bytes(holder: object) -> int | None:
+    if is_torch(holder):
+        return holder.untyped_storage().nbytes()
+    if isinstance(holder, np.ndarray):
+        return holder.nbytes if holder.base is None else _storage_bytes(holder.base)
+    if isinstance(holder, memoryview):
+        return _storage_bytes(holder.obj)
+    return len(holder) if isinstance(holder, bytes | bytearray) else None

@@ -1,0 +1,166 @@
+"""Generated video, with a description of what its values mean."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from patchwire import _checks, _tensors
+from patchwire._tensors import Tensor
+from patchwire.errors import InvalidArgument
+
+__all__ = ["FloatConsumer", "FloatRange", "VideoMedia", "VideoSpec"]
+
+FloatRange = Literal["negative_one_to_one", "zero_to_one"]
+FloatConsumer = Literal["frame_interpolation", "guardrails"]
+
+_SCHEMA_VERSION = 1
+_REASON = "INVALID_MEDIA"
+
+
+@dataclass(frozen=True, slots=True)
+class _Encoding:
+    layout: str
+    axes: str
+    dtypes: tuple[str, ...]
+    value_ranges: tuple[str, ...]
+
+
+_ENCODINGS = {
+    "normalized_float": _Encoding("bcthw", "[B, 3, T, H, W]", _tensors.FLOAT_DTYPES, get_args(FloatRange)),
+    "uint8_frames": _Encoding("bthwc", "[B, T, H, W, 3]", ("uint8",), ("zero_to_255",)),
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class VideoSpec:
+    """The defaults describe what a video autoencoder decodes to. `VideoSpec.frames()` describes uint8 frames."""
+
+    schema_version: int = _SCHEMA_VERSION
+    layout: Literal["bcthw", "bthwc"] = "bcthw"
+    encoding: Literal["normalized_float", "uint8_frames"] = "normalized_float"
+    value_range: FloatRange | Literal["zero_to_255"] = "negative_one_to_one"
+    color_model: Literal["rgb"] = "rgb"
+    pending_float_consumers: Collection[FloatConsumer] = frozenset()
+    """The stages that have yet to run, and need floats."""
+
+    def __post_init__(self) -> None:
+        self.validate()
+        object.__setattr__(self, "pending_float_consumers", frozenset(self.pending_float_consumers))
+
+    @classmethod
+    def frames(cls) -> "VideoSpec":
+        return cls(layout="bthwc", encoding="uint8_frames", value_range="zero_to_255")
+
+    @property
+    def is_float(self) -> bool:
+        return self.encoding == "normalized_float"
+
+    def validate(self) -> None:
+        """Raises an InvalidArgument that names the first field at fault."""
+        if type(self.schema_version) is not int or self.schema_version != _SCHEMA_VERSION:
+            raise _refuse("schema_version", self.schema_version, f"this patchwire reads version {_SCHEMA_VERSION}")
+        _require_one_of("encoding", self.encoding, _ENCODINGS)
+        _require_one_of("color_model", self.color_model, ("rgb",))
+        encoding = _ENCODINGS[self.encoding]
+        _require_one_of("layout", self.layout, (encoding.layout,), self.encoding)
+        _require_one_of("value_range", self.value_range, encoding.value_ranges, self.encoding)
+        pending = self.pending_float_consumers
+        if not isinstance(pending, set | frozenset | list | tuple):
+            raise _refuse("pending_float_consumers", pending, 'it must be a set of names, such as {"guardrails"}')
+        for consumer in pending:
+            _require_one_of("a name in pending_float_consumers", consumer, get_args(FloatConsumer))
+        if pending and not self.is_float:
+            raise _refuse("pending_float_consumers", sorted(pending), "uint8_frames has no floats left for them")
+
+    def check(self, dtype: str, shape: Sequence[int]) -> None:
+        """Raises an InvalidArgument unless a tensor of this dtype and shape fits the description."""
+        encoding = _ENCODINGS[self.encoding]
+        if len(shape) != 5 or min(shape) < 1 or shape[self.layout.index("c")] != 3:
+            rank = " (a video of the form [B, C, F, H, W], in RGB)" if self.is_float else ""
+            raise _refuse("shape", list(shape), f"layout {self.layout} is {encoding.axes}{rank}, with no empty axis")
+        _require_one_of("dtype", dtype, encoding.dtypes, self.encoding)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class VideoMedia:
+    """A torch tensor or a NumPy array, and its description. It is validated when built."""
+
+    tensor: Tensor = field(repr=False)
+    spec: VideoSpec = field(default_factory=VideoSpec)
+    prepared_for_transport: bool = False
+    """The tensor owns its storage, so nothing of another request's can travel with it."""
+
+    def __post_init__(self) -> None:
+        self.validate()
+
+    def validate(self) -> None:
+        """Raises an InvalidArgument that names the first field at fault. A tensor can change in place."""
+        if not isinstance(self.spec, VideoSpec):
+            raise _refuse("spec", self.spec, "it must be a VideoSpec")
+        if not isinstance(self.prepared_for_transport, bool):
+            raise _refuse("prepared_for_transport", self.prepared_for_transport, "it must be True or False")
+        if not _tensors.is_dense(self.tensor):
+            kind = type(self.tensor).__name__
+            raise InvalidArgument(f"tensor is {kind}, but it must be a dense torch tensor or a NumPy array", _REASON)
+        self.spec.validate()
+        self.spec.check(_tensors.dtype_name(self.tensor), self.tensor.shape)
+        if not self.spec.is_float and not _tensors.is_contiguous(self.tensor):
+            raise InvalidArgument("tensor is not contiguous, but uint8_frames must be: copy it", _REASON)
+        if self.prepared_for_transport and not _tensors.owns_storage(self.tensor):
+            rule = "the tensor is a view of storage that is larger or in another order: call prepare()"
+            raise _refuse("prepared_for_transport", True, rule)
+
+    def with_tensor(self, tensor: Tensor) -> "VideoMedia":
+        """Keeps the description. Prepared media stays so if the new tensor owns its storage."""
+        media = VideoMedia(tensor, self.spec)
+        is_prepared = self.prepared_for_transport and _tensors.owns_storage(tensor)
+        return replace(media, prepared_for_transport=True) if is_prepared else media
+
+    def without_consumer(self, consumer: FloatConsumer) -> "VideoMedia":
+        """The same video, once `consumer` has run."""
+        _require_one_of("consumer", consumer, get_args(FloatConsumer))
+        pending = frozenset(self.spec.pending_float_consumers) - {consumer}
+        return replace(self, spec=replace(self.spec, pending_float_consumers=pending))
+
+    def to_cpu(self) -> "VideoMedia":
+        return self if isinstance(self.tensor, np.ndarray) else self.with_tensor(self.tensor.detach().cpu())
+
+    def slice(self, start: int, stop: int) -> "VideoMedia":
+        """Rows `start` to before `stop`, as a view of the whole batch, and so not prepared."""
+        rows = len(self.tensor)
+        start = _checks.whole("start", start, 0, rows - 1, _REASON)
+        return VideoMedia(self.tensor[start : _checks.whole("stop", stop, start + 1, rows, _REASON)], self.spec)
+
+    def prepare(self, *, nan_count: "Tensor | None" = None) -> "VideoMedia":
+        """Media that owns its storage, on the same device: uint8 frames, unless a float consumer is pending.
+
+        `nan_count` is as in `preprocessing.reduce_video`.
+        """
+        self.validate()
+        if self.spec.value_range == "zero_to_255" or self.spec.pending_float_consumers:
+            return VideoMedia(_tensors.owned(self.tensor), self.spec, True)
+        from patchwire.preprocessing._reduction import reduce_video
+
+        frames = reduce_video(self.tensor, self.spec.value_range, nan_count=nan_count)
+        return VideoMedia(frames, VideoSpec.frames(), True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """torch pickles a view's whole storage, so a slice that nobody prepared is copied first."""
+        return _unpickle, (_tensors.owned(self.tensor), self.spec, self.prepared_for_transport)
+
+
+def _unpickle(tensor: Tensor, spec: VideoSpec, is_prepared: bool) -> VideoMedia:
+    # A transport may have put the tensor inside a buffer of its own.
+    return VideoMedia(_tensors.owned(tensor) if is_prepared else tensor, spec, is_prepared)
+
+
+def _require_one_of(name: str, value: object, options: Collection[str], encoding: str = "") -> None:
+    if not isinstance(value, str) or value not in options:
+        subject = f"for encoding {encoding} it" if encoding else "it"
+        raise _refuse(name, value, f"{subject} must be {' or '.join(options)}")
+
+
+def _refuse(name: str, value: object, rule: str) -> InvalidArgument:
+    return _checks.refuse(name, value, rule, _REASON)
