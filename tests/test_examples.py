@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from tests.support import media, vectors
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -57,3 +59,16 @@ def test_the_dataset_depends_on_its_seed_and_not_on_its_workers(server):
         return done.stdout
 
     assert batches("1", "0") == batches("1", "2") != batches("2", "2")
+
+
+def test_the_rollout_gives_each_request_the_playable_video_that_it_gets_alone(server, tmp_path):
+    def videos(name, *prompts):
+        done = example("rollout.py", "--server", server.address, "--out", tmp_path / name, *prompts)
+        assert done.returncode == 0, done.stderr
+        paths = sorted((tmp_path / name).glob("*.mp4"))
+        return [np.array(media.decode_in_sequence(path.read_bytes())[0], float) for path in paths]
+
+    packed, (alone,) = videos("packed"), videos("alone", "waves")
+    assert [video.shape for video in packed] == [(17, 96, 128, 3)] * 3
+    # A convolution may round by the batch's size, and the encoder spreads a changed level.
+    assert [np.abs(video - alone).mean() < 2 for video in packed] == [False, True, False]
