@@ -13,15 +13,23 @@ GENERATOR := $(VENV)/stub-generator
 PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/patchwire/v1/*.proto
 # torchvision and torchcodec need the full build of torch, which takes 6 GB.
-PEERS := $(VENV)/benchmark-peers
+PEERS := $(VENV)/benchmark
+# GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
+GPU := $(VENV)/gpu
+GPU_RUN := $(or $(GPU_PYTHON),$(GPU)/bin/python)
 
-.PHONY: demo test lint benchmark benchmark-images benchmark-videos stubs install clean
+.PHONY: demo test lint test-gpu benchmark benchmark-images benchmark-videos benchmark-reduction stubs install clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
 
 test: lint
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-gpu: $(if $(GPU_PYTHON),,$(GPU)/.installed)
+	$(GPU_RUN) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA device")'
+	$(GPU_RUN) -m pytest -m gpu tests/reduction $(PYTEST_ARGS)
+	$(GPU_RUN) -m benchmarks.reduction --device cuda
 
 lint: install $(VENV)/.test $(GENERATOR)/.installed
 	$(BIN)/ruff check .
@@ -36,7 +44,7 @@ lint: install $(VENV)/.test $(GENERATOR)/.installed
 	@diff -rq -x '*.proto' -x '__*' protos/patchwire $(GENERATOR)/out/patchwire \
 		|| { echo "The committed stubs are out of date: run make stubs"; exit 1; }
 
-benchmark: benchmark-images benchmark-videos
+benchmark: benchmark-images benchmark-videos benchmark-reduction
 
 benchmark-images: install $(PEERS)/.installed
 	$(PEERS)/bin/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
@@ -45,6 +53,9 @@ benchmark-videos: install $(PEERS)/.installed
 	@command -v ffmpeg >/dev/null || { echo "torchcodec needs FFmpeg's libraries: apt-get install ffmpeg"; exit 1; }
 	$(PEERS)/bin/python -m benchmarks.videos $(BENCHMARK_ARGS)
 	$(PEERS)/bin/python -m benchmarks.memory
+
+benchmark-reduction: install $(VENV)/.test
+	$(BIN)/python -m benchmarks.reduction $(BENCHMARK_ARGS)
 
 stubs: $(GENERATOR)/.installed
 	$(call PROTOC,protos)
@@ -69,10 +80,11 @@ $(VENV)/.test: $(VENV)/.created pyproject.toml
 	$(PIP) --group test
 	@touch $@
 
-$(PEERS)/.installed: $(VENV)/.created pyproject.toml
-	$(BIN)/python -m venv $(PEERS)
-	$(PEERS)/bin/$(PIP_INSTALL) 'pip>=25.1'
-	$(PEERS)/bin/$(PIP_INSTALL) --editable '.[server]' --group benchmark
+# An environment of its own for the dependency group that the folder is named after.
+$(VENV)/%/.installed: $(VENV)/.created pyproject.toml setup.py $(NATIVE)
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/$(PIP_INSTALL) 'pip>=25.1'
+	$(@D)/bin/$(PIP_INSTALL) --editable '.[server]' --group $*
 	@touch $@
 
 $(GENERATOR)/.installed: $(VENV)/.created

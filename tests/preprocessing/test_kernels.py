@@ -140,9 +140,25 @@ def test_the_extension_refuses_arrays_that_do_not_fit():
         (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),
         (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024)), "planes must be"),
         (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
+        (lambda: _native.reduce(patches, pixels[:7], 0, 1.0, 0.0, 0), "one byte for each value"),
+        (lambda: _native.reduce(patches, pixels, 2, 1.0, 0.0, 0), "values of the type named"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_reduce_equals_numpy_for_any_bits_and_strides(kernels):
+    random = np.random.default_rng(7)
+    for _ in range(200):
+        dtype = np.dtype(random.choice(["uint16", "float16", "float32"]))
+        shape = (2, 1, 2, any_side(random) * int(random.choice([1, 1, 9])), int(random.integers(1, 6)))
+        order = random.permutation(5)
+        stored = random.integers(0, 256, np.prod(shape) * dtype.itemsize, np.uint8).view(dtype)
+        values = stored.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+        values = values[:, :, :, :: random.choice([1, -1])]
+        found, expected = np.empty(shape, np.uint8), np.empty(shape, np.uint8)
+        assert kernels.reduce(values, found, 0.5, 0.5) == PLAIN.reduce(values, expected, 0.5, 0.5)
+        assert np.array_equal(found, expected)
 
 
 @pytest.mark.skipif("SANITIZED_EXTENSION" in os.environ, reason="this is the sanitized run")
