@@ -37,6 +37,7 @@ _GRPC_OPTIONS = (
 
 def run(settings: Settings) -> None:
     _heap.keep_freed_memory()
+    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_a_hang_up)
     # Each lent segment holds two descriptors, and the usual soft limit is 1024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
@@ -47,6 +48,11 @@ def run(settings: Settings) -> None:
         if settings.private_to is not None and (path := unix_path(settings.listen[0])):
             with suppress(OSError):
                 Path(path).parent.rmdir()
+
+
+def _is_not_a_hang_up(record: logging.LogRecord) -> bool:
+    """gRPC logs a traceback if a client leaves between a handler's end and the sending of its status."""
+    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
 async def _serve(settings: Settings) -> None:
