@@ -1,7 +1,14 @@
+import functools
+import os
+
 import pytest
 
 from patchwire.client import Client
+from tests.support import models
 from tests.support.servers import serve
+
+# Triton reads this when it is imported, which transformers may do first. make test-gpu turns it off.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +36,10 @@ def each_transport(request, server):
 def own_server():
     with serve("--workers", 1) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """Gives a model's folder by its name."""
+    parent = tmp_path_factory.mktemp("models")
+    return functools.cache(lambda name: (models.qwen if name in models.QWEN else models.folder)(parent, name))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Picture: TypeAlias = "bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | Image | NDArray[Any]"
-Media: TypeAlias = "Picture | Sequence[Picture]"
+Media: TypeAlias = "Picture | Sequence[Picture] | Source"
 
 _EXIF_ORIENTATION = 0x0112
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
@@ -37,7 +37,9 @@ _SPOOL_IN_MEMORY_BYTES = 16 << 20
 def open_media(media: Media, name: str = "") -> Iterator[Source]:
     """`name` is for media that has none of its own."""
     with ExitStack() as opened:
-        if isinstance(media, list | tuple):
+        if isinstance(media, Source):
+            yield media
+        elif isinstance(media, list | tuple):
             yield _from_frames(media, name)
         else:
             yield _from_one(media, name, opened)

@@ -1,5 +1,6 @@
 """Media as the chain and the wire take it: bytes that can be read at any offset."""
 
+import hashlib
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from patchwire.errors import InvalidArgument
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
+
+_DIGEST_BLOCK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,13 @@ class Source:
     def chunks(self, chunk_bytes: int) -> Iterator[bytes]:
         for offset in range(0, self.size, chunk_bytes):
             yield bytes(self.read(offset, chunk_bytes))
+
+    def digest(self) -> bytes:
+        """The SHA-256 of all that a result depends on: the content, and how it is to be read."""
+        state = hashlib.sha256(f"{self.pixel_shape} {self.frame_bytes}\n".encode())
+        for offset in range(0, self.size, _DIGEST_BLOCK_BYTES):
+            state.update(self.read(offset, _DIGEST_BLOCK_BYTES))
+        return state.digest()
 
     def open(self) -> IO[bytes]:
         """A reader with a position of its own."""

@@ -62,6 +62,10 @@ class Plan:
     steps: tuple[str, ...] = ()
     """What is done to the picture, in order."""
     warnings: tuple[str, ...] = ()
+    normalized: bool = False
+    """Whether the first tensor's values are rescaled or normalised. If not, they are the pixels' own 0 to 255."""
+    fingerprint: str = ""
+    """The recipe's."""
     request_index: int | None = None
     """For reduced video: which request of the packed batch these frames belong to."""
     nan_count: int | None = None
@@ -104,6 +108,14 @@ class Result(Mapping[str, NDArray[Any]]):
     @property
     def warnings(self) -> tuple[str, ...]:
         return self.plan.warnings
+
+    @property
+    def normalized(self) -> bool:
+        return self.plan.normalized
+
+    @property
+    def fingerprint(self) -> str:
+        return self.plan.fingerprint
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         stored, spec = self._stored[name], self._specs[name]

@@ -35,8 +35,8 @@ static inline uint8_t *row_of(Picture picture, ptrdiff_t y) {
 /* weights.c */
 
 enum {
-    WEIGHT_BITS = 22, /* A weight of 1.0 is 1 << WEIGHT_BITS. */
-    LOW_BITS = 11,    /* A weight is (high << LOW_BITS) + low, so that both halves fit 16 bits. */
+    MAX_WEIGHT_BITS = 22,
+    LOW_BITS = 11, /* A wide weight is (high << LOW_BITS) + low, so that both halves fit 16 bits. */
 };
 
 typedef enum { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LANCZOS, FILTER_COUNT } Filter;
@@ -51,12 +51,14 @@ typedef struct {
 /* A run of output lines along one axis. Taps.first counts from source_start. */
 typedef struct {
     ptrdiff_t source_start, source_length, output_length;
+    int bits;       /* A weight of 1.0 is 1 << bits. */
+    bool is_narrow; /* torch's weights, which fit in `low` alone, and not Pillow's. */
     Taps taps[];
 } Weights;
 
 /* For outputs start .. start + length of a resize from old_size to new_size. Release the result
  * with free(). NULL if out of memory. */
-Weights *make_weights(Filter filter, int old_size, int new_size, int start, int length);
+Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size, int start, int length);
 
 /* resize.c */
 
@@ -81,8 +83,18 @@ void patchify(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t colum
 
 /* planes.c */
 
-/* Each plane is [height][width]. */
-void to_planes(Picture source, float *const planes[CHANNELS], const float table[256]);
+/* A picture is rows by columns of groups, each of them down by across tiles. A tile is one contiguous
+ * plane [height][width] for each channel and copy. Strides are in bytes. */
+typedef struct {
+    uint8_t *values;
+    ptrdiff_t value_bytes;
+    ptrdiff_t counts[4], strides[4]; /* Rows, columns, down, across. */
+    ptrdiff_t channel_stride, copies, copy_stride;
+    ptrdiff_t height, width;
+} Tiles;
+
+/* `table` is [CHANNELS][256] values. */
+void to_planes(Picture source, const Tiles *tiles, const uint8_t *table);
 
 /* reduce.c */
 

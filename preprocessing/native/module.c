@@ -58,15 +58,15 @@ static PyObject *py_best_level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(
 static void free_weights(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE)); }
 
 static PyObject *py_weights(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    int filter, old_size, new_size, start, length;
-    if (!PyArg_ParseTuple(arguments, "iiiii", &filter, &old_size, &new_size, &start, &length) ||
+    int filter, old_size, new_size, start, length, is_narrow = 0;
+    if (!PyArg_ParseTuple(arguments, "iiiii|p", &filter, &old_size, &new_size, &start, &length, &is_narrow) ||
         !require(filter >= 0 && filter < FILTER_COUNT, "unknown filter") ||
         !require(old_size > 0 && new_size > 0 && start >= 0 && length > 0 && length <= new_size - start,
                  "the outputs must be a run within the new size"))
         return NULL;
     Weights *weights;
     Py_BEGIN_ALLOW_THREADS
-    weights = make_weights((Filter)filter, old_size, new_size, start, length);
+    weights = make_weights((Filter)filter, is_narrow, old_size, new_size, start, length);
     Py_END_ALLOW_THREADS
     if (!weights) return PyErr_NoMemory();
     PyObject *capsule = PyCapsule_New(weights, WEIGHTS_CAPSULE, free_weights);
@@ -139,32 +139,31 @@ static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(ok, &source_view, &target_view);
 }
 
-static bool are_planes_of(const Py_buffer *view, Picture source) {
-    return view->ndim == 3 && view->itemsize == 4 && view->shape[0] == CHANNELS &&
-           view->shape[1] == source.height && view->shape[2] == source.width &&
-           (source.width == 1 || view->strides[2] == 4) &&
-           (source.height == 1 || view->strides[1] == 4 * source.width) &&
-           ((uintptr_t)view->buf | (uintptr_t)view->strides[0]) % 4 == 0;
+static bool are_tiles_of(const Py_buffer *view, Picture source) {
+    const Py_ssize_t *shape = view->shape, *strides = view->strides, size = view->itemsize;
+    return view->ndim == 8 && view->len > 0 && (size == 1 || size == 2 || size == 4) && shape[4] == CHANNELS &&
+           shape[0] * shape[2] * shape[6] == source.height && shape[1] * shape[3] * shape[7] == source.width &&
+           (shape[7] == 1 || strides[7] == size) && (shape[6] == 1 || strides[6] == size * shape[7]);
 }
 
 static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *from, *to;
-    const char *given;
-    Py_ssize_t given_bytes;
-    if (!PyArg_ParseTuple(arguments, "OOy#", &from, &to, &given, &given_bytes)) return NULL;
-    float table[256];
+    const char *table;
+    Py_ssize_t table_bytes;
+    if (!PyArg_ParseTuple(arguments, "OOy#", &from, &to, &table, &table_bytes)) return NULL;
     Py_buffer source_view = {0}, target_view = {0};
     Picture source;
     bool ok = get_picture(from, 0, true, &source_view, &source) &&
               PyObject_GetBuffer(to, &target_view, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
-              require(are_planes_of(&target_view, source), "planes must be float32 [3, H, W], each contiguous") &&
-              require(given_bytes == sizeof table, "the table must be float32 [256]");
+              require(are_tiles_of(&target_view, source), "planes must be tiles of the picture, each contiguous") &&
+              require(table_bytes == CHANNELS * 256 * target_view.itemsize, "the table must be [3, 256] values");
     if (ok) {
-        memcpy(table, given, sizeof table);
-        float *planes[CHANNELS];
-        for (int c = 0; c < CHANNELS; c++) planes[c] = (float *)target_view.buf + c * target_view.strides[0] / 4;
+        const Py_ssize_t *shape = target_view.shape, *strides = target_view.strides;
+        const Tiles tiles = {target_view.buf, target_view.itemsize, {shape[0], shape[1], shape[2], shape[3]},
+                             {strides[0], strides[1], strides[2], strides[3]}, strides[4], shape[5], strides[5],
+                             shape[6], shape[7]};
         Py_BEGIN_ALLOW_THREADS
-        to_planes(source, planes, table);
+        to_planes(source, &tiles, (const uint8_t *)table);
         Py_END_ALLOW_THREADS
     }
     return finish(ok, &source_view, &target_view);

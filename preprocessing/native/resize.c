@@ -4,41 +4,40 @@
 
 #include "kernels.h"
 
-enum { HALF = 1 << (WEIGHT_BITS - 1) };
-
-static inline uint8_t to_byte(int32_t sum) {
-    int32_t value = sum >> WEIGHT_BITS;
+static inline uint8_t to_byte(int32_t sum, int bits) {
+    int32_t value = sum >> bits;
     return (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value);
 }
 
 /* Blends lines of `length` bytes that lie `stride` apart. The inner loops are ones that compilers
  * vectorize. */
 static void blend_portable(uint8_t *target, const uint8_t *lines, ptrdiff_t stride, ptrdiff_t length,
-                           const Taps *taps) {
+                           const Taps *taps, int bits) {
     enum { RUN = 256 };
     for (ptrdiff_t start = 0; start < length; start += RUN) {
         ptrdiff_t run = smaller(RUN, length - start);
         int32_t sums[RUN];
-        for (ptrdiff_t x = 0; x < run; x++) sums[x] = HALF;
+        for (ptrdiff_t x = 0; x < run; x++) sums[x] = 1 << (bits - 1);
         for (ptrdiff_t tap = 0; tap < taps->count; tap++) {
             const uint8_t *line = lines + (taps->first + tap) * stride + start;
             int32_t weight = taps->weights[tap];
             for (ptrdiff_t x = 0; x < run; x++) sums[x] += line[x] * weight;
         }
-        for (ptrdiff_t x = 0; x < run; x++) target[start + x] = to_byte(sums[x]);
+        for (ptrdiff_t x = 0; x < run; x++) target[start + x] = to_byte(sums[x], bits);
     }
 }
 
 static void resize_width_portable(Picture source, Picture target, const Weights *weights) {
+    const int bits = weights->bits, half = 1 << (bits - 1);
     for (ptrdiff_t y = 0; y < target.height; y++) {
         uint8_t *output = row_of(target, y);
         for (ptrdiff_t x = 0; x < target.width; x++) {
             const Taps *taps = &weights->taps[x];
             const uint8_t *pixel = row_of(source, y) + taps->first * CHANNELS;
-            int32_t sums[CHANNELS] = {HALF, HALF, HALF};
+            int32_t sums[CHANNELS] = {half, half, half};
             for (ptrdiff_t tap = 0; tap < taps->count; tap++, pixel += CHANNELS)
                 for (int c = 0; c < CHANNELS; c++) sums[c] += pixel[c] * taps->weights[tap];
-            for (int c = 0; c < CHANNELS; c++) *output++ = to_byte(sums[c]);
+            for (int c = 0; c < CHANNELS; c++) *output++ = to_byte(sums[c], bits);
         }
     }
 }
@@ -58,10 +57,11 @@ AVX2 static inline __m256i load_pair(const int16_t *pair) {
 }
 
 /* blend_portable for a length of at least VECTOR. Each multiply takes two lines at once, in 16 bits,
- * which is why a weight comes in two halves. */
-AVX2 static inline void blend_avx2(uint8_t *target, const uint8_t *lines, ptrdiff_t stride,
-                                   ptrdiff_t length, const Taps *taps) {
-    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(HALF);
+ * which is why a wide weight comes in two halves. */
+AVX2 __attribute__((always_inline)) static inline void
+blend_by(uint8_t *target, const uint8_t *lines, ptrdiff_t stride, ptrdiff_t length, const Taps *taps, int bits,
+         bool is_narrow) {
+    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (bits - 1));
     const ptrdiff_t count = taps->count;
     const int16_t *low_weights = taps->low, *high_weights = taps->high;
     lines += taps->first * stride;
@@ -80,20 +80,27 @@ AVX2 static inline void blend_avx2(uint8_t *target, const uint8_t *lines, ptrdif
             for (int i = 0; i < 4; i++) {
                 __m256i low = _mm256_madd_epi16(pairs[i], low_pair);
                 __m256i high = _mm256_slli_epi32(_mm256_madd_epi16(pairs[i], high_pair), LOW_BITS);
-                sums[i] = _mm256_add_epi32(sums[i], _mm256_add_epi32(low, high));
+                sums[i] = _mm256_add_epi32(sums[i], is_narrow ? low : _mm256_add_epi32(low, high));
             }
         }
-        for (int i = 0; i < 4; i++) sums[i] = _mm256_srai_epi32(sums[i], WEIGHT_BITS);
+        for (int i = 0; i < 4; i++) sums[i] = _mm256_srai_epi32(sums[i], bits);
         _mm256_storeu_si256((__m256i *)(target + x),
                             _mm256_packus_epi16(_mm256_packs_epi32(sums[0], sums[1]),
                                                 _mm256_packs_epi32(sums[2], sums[3])));
     }
 }
 
+AVX2 static inline void blend_avx2(uint8_t *target, const uint8_t *lines, ptrdiff_t stride, ptrdiff_t length,
+                                   const Weights *weights, ptrdiff_t output) {
+    if (weights->is_narrow)
+        blend_by(target, lines, stride, length, &weights->taps[output], weights->bits, true);
+    else
+        blend_by(target, lines, stride, length, &weights->taps[output], MAX_WEIGHT_BITS, false);
+}
+
 AVX2 static void resize_height_avx2(Picture source, Picture target, const Weights *weights) {
     for (ptrdiff_t y = 0; y < target.height; y++)
-        blend_avx2(row_of(target, y), source.pixels, source.row_stride, target.width * CHANNELS,
-                   &weights->taps[y]);
+        blend_avx2(row_of(target, y), source.pixels, source.row_stride, target.width * CHANNELS, weights, y);
 }
 
 /* Transposes the 16 x 16 bytes in each half of the registers: four perfect shuffles. */
@@ -150,8 +157,7 @@ AVX2 static bool resize_width_avx2(Picture source, Picture target, const Weights
         band_to_columns(source, top, columns);
         for (ptrdiff_t left = 0; left < target.width; left += TILE) {
             for (ptrdiff_t x = 0; x < smaller(TILE, target.width - left); x++)
-                blend_avx2((uint8_t *)&tile[x * CHANNELS], (const uint8_t *)columns, LINE, LINE,
-                           &weights->taps[left + x]);
+                blend_avx2((uint8_t *)&tile[x * CHANNELS], (const uint8_t *)columns, LINE, LINE, weights, left + x);
             tile_to_band(tile, target, top, left);
         }
     }
@@ -171,7 +177,7 @@ void resize_height(Picture source, Picture target, const Weights *weights, Level
     (void)level;
     for (ptrdiff_t y = 0; y < target.height; y++)
         blend_portable(row_of(target, y), source.pixels, source.row_stride, target.width * CHANNELS,
-                       &weights->taps[y]);
+                       &weights->taps[y], weights->bits);
 }
 
 bool resize_width(Picture source, Picture target, const Weights *weights, Level level) {

@@ -1,5 +1,5 @@
-/* Fixed-point resampling weights. They must equal Pillow's to the last bit, so every step is in
- * double precision and its order matters. */
+/* Fixed-point resampling weights. They must equal Pillow's or torch's to the last bit, so every step
+ * is in double precision and its order matters. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -7,6 +7,12 @@
 
 static const double PI = 3.14159265358979323846;
 static const double RADIUS[FILTER_COUNT] = {1.0, 2.0, 3.0};
+
+typedef struct {
+    Filter filter;
+    ptrdiff_t old_size;
+    double step, radius, shrink;
+} Axis;
 
 static double sinc(double distance) {
     double angle = distance * PI;
@@ -26,52 +32,71 @@ static double response(Filter filter, double distance) {
     }
 }
 
-static void quantize(Taps *taps, const double *responses, double total) {
+/* Fills `shares`, which add up to 1, for the source lines of one output. Gives those lines. */
+static Taps find_shares(const Axis *axis, ptrdiff_t output, double *shares) {
+    double center = ((double)output + 0.5) * axis->step;
+    ptrdiff_t first = smaller((ptrdiff_t)fmax(center - axis->radius + 0.5, 0.0), axis->old_size);
+    ptrdiff_t count = smaller((ptrdiff_t)(center + axis->radius + 0.5), axis->old_size) - first;
+    double total = 0.0;
+    for (ptrdiff_t tap = 0; tap < count; tap++) {
+        shares[tap] = response(axis->filter, ((double)(first + tap) - center + 0.5) * axis->shrink);
+        total += shares[tap];
+    }
+    for (ptrdiff_t tap = 0; tap < count && total != 0.0; tap++) shares[tap] /= total;
+    return (Taps){.first = first, .count = count};
+}
+
+/* torch takes as many bits as let the axis's largest weight fit in 16, whatever a crop will keep. */
+static int bits_that_fit(const Axis *axis, ptrdiff_t new_size, double *shares) {
+    enum { LEAST_BITS = 14 }; /* No share reaches 2. */
+    int bits = MAX_WEIGHT_BITS;
+    for (ptrdiff_t output = 0; output < new_size && bits > LEAST_BITS; output++) {
+        Taps taps = find_shares(axis, output, shares);
+        for (ptrdiff_t tap = 0; tap < taps.count; tap++)
+            while (0.5 + shares[tap] * (1 << bits) >= 1 << 15) bits--;
+    }
+    return bits;
+}
+
+static void quantize(Taps *taps, const double *shares, const Weights *weights) {
     for (ptrdiff_t tap = 0; tap < taps->count; tap++) {
-        double share = total == 0.0 ? responses[tap] : responses[tap] / total;
-        int32_t weight = (int32_t)(share * (1 << WEIGHT_BITS) + (share < 0.0 ? -0.5 : 0.5));
+        int32_t weight = (int32_t)(shares[tap] * (1 << weights->bits) + (shares[tap] < 0.0 ? -0.5 : 0.5));
         taps->weights[tap] = weight;
-        taps->low[tap] = (int16_t)(weight & ((1 << LOW_BITS) - 1));
-        taps->high[tap] = (int16_t)(weight >> LOW_BITS);
+        taps->low[tap] = (int16_t)(weights->is_narrow ? weight : weight & ((1 << LOW_BITS) - 1));
+        taps->high[tap] = (int16_t)(weights->is_narrow ? 0 : weight >> LOW_BITS);
     }
 }
 
-Weights *make_weights(Filter filter, int old_size, int new_size, int start, int length) {
+Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size, int start, int length) {
     /* Pillow holds the source's extent as a float. */
-    double step = (double)(float)old_size / new_size;
+    double step = (is_narrow ? (double)old_size : (double)(float)old_size) / new_size;
     double stretch = step > 1.0 ? step : 1.0;
-    double radius = RADIUS[filter] * stretch, shrink = 1.0 / stretch;
+    const Axis axis = {filter, old_size, step, RADIUS[filter] * stretch, 1.0 / stretch};
 
-    size_t room = 2 * (size_t)ceil(radius) + 2, slots = room * (size_t)length;
+    size_t room = 2 * (size_t)ceil(axis.radius) + 2, slots = room * (size_t)length;
     size_t head = sizeof(Weights) + (size_t)length * sizeof(Taps);
     Weights *result = calloc(1, head + slots * (sizeof(int32_t) + 2 * sizeof(int16_t)));
-    double *responses = malloc(room * sizeof(double));
-    if (!result || !responses) {
+    double *shares = malloc(room * sizeof(double));
+    if (!result || !shares) {
         free(result);
-        free(responses);
+        free(shares);
         return NULL;
     }
     int32_t *weights = (int32_t *)((char *)result + head);
     int16_t *low = (int16_t *)(weights + slots), *high = low + slots;
 
+    result->is_narrow = is_narrow;
+    result->bits = is_narrow ? bits_that_fit(&axis, new_size, shares) : MAX_WEIGHT_BITS;
     result->output_length = length;
     for (ptrdiff_t output = 0; output < length; output++) {
-        double center = ((double)(start + output) + 0.5) * step;
-        ptrdiff_t first = smaller((ptrdiff_t)fmax(center - radius + 0.5, 0.0), old_size);
-        ptrdiff_t stop = smaller((ptrdiff_t)(center + radius + 0.5), old_size);
-        double total = 0.0;
-        for (ptrdiff_t line = first; line < stop; line++) {
-            responses[line - first] = response(filter, ((double)line - center + 0.5) * shrink);
-            total += responses[line - first];
-        }
-
-        if (output == 0) result->source_start = first;
-        result->source_length = stop - result->source_start;
+        Taps lines = find_shares(&axis, start + output, shares);
+        if (output == 0) result->source_start = lines.first;
+        result->source_length = lines.first + lines.count - result->source_start;
         size_t slot = (size_t)output * room;
         result->taps[output] =
-            (Taps){first - result->source_start, stop - first, weights + slot, low + slot, high + slot};
-        quantize(&result->taps[output], responses, total);
+            (Taps){lines.first - result->source_start, lines.count, weights + slot, low + slot, high + slot};
+        quantize(&result->taps[output], shares, result);
     }
-    free(responses);
+    free(shares);
     return result;
 }

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from patchwire import recipes
-from patchwire.preprocessing import _geometry, _kernels, _normalization
+from patchwire.preprocessing import _geometry, _kernels, _layouts, _normalization
 from patchwire.preprocessing._decode.orientation import Orientation
 from patchwire.preprocessing._kernels import _native
 from patchwire.preprocessing._kernels.interface import Conversion, Pass
@@ -21,6 +21,7 @@ KERNELS = _kernels.available()
 PLAIN = KERNELS.pop("plain")
 ROOT = Path(__file__).parents[2]
 INKLING = _normalization.conversion(recipes.Patches.mean, recipes.Patches.std)
+PLAIN_BYTES = _normalization.table(recipes.Values("uint8"), "pillow")
 
 
 @pytest.fixture(params=KERNELS)
@@ -58,7 +59,8 @@ def test_every_level_of_this_processor_is_tested():
 
 @pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_resize_equals_pillow_for_any_size(kernels, filter, axis):
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_resize_equals_the_plain_path_for_any_size(kernels, filter, axis, is_narrow):
     random = np.random.default_rng([axis, len(filter)])
     for _ in range(400):
         pixels, new_size = any_pixels(random, any_side(random), any_side(random)), any_side(random)
@@ -66,7 +68,7 @@ def test_resize_equals_pillow_for_any_size(kernels, filter, axis):
             continue
         start = int(random.integers(new_size)) if random.random() < 0.3 else 0
         length = int(random.integers(1, new_size - start + 1)) if start else new_size
-        step = Pass(axis, filter, pixels.shape[axis], new_size, start, length)
+        step = Pass(axis, filter, pixels.shape[axis], new_size, start, length, is_narrow)
         pixels = pixels[::-1] if random.random() < 0.2 else pixels
         assert np.array_equal(resized(kernels, pixels, step), resized(PLAIN, pixels, step)), (pixels.shape, step)
 
@@ -74,9 +76,10 @@ def test_resize_equals_pillow_for_any_size(kernels, filter, axis):
 @pytest.mark.parametrize(("old", "new"), [(1, 20000), (20000, 1), (20000, 7), (3, 9000), (20001, 20000)])
 @pytest.mark.parametrize("thickness", [1, 12])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_resize_equals_pillow_for_very_thin_pictures(kernels, old, new, thickness, axis):
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_resize_equals_the_plain_path_for_very_thin_pictures(kernels, old, new, thickness, axis, is_narrow):
     pixels = any_pixels(np.random.default_rng(old), *((thickness, old) if axis else (old, thickness)))
-    step = Pass(axis, "lanczos", old, new, 0, new)
+    step = Pass(axis, "lanczos", old, new, 0, new, is_narrow)
     assert np.array_equal(resized(kernels, pixels, step), resized(PLAIN, pixels, step))
 
 
@@ -111,9 +114,23 @@ def test_planes_equal_the_plain_path_for_any_size(kernels):
     for _ in range(200):
         pixels = any_pixels(random, any_side(random), any_side(random))
         got, expected = np.zeros((2, 3, 3, *pixels.shape[:2]), np.float32)
-        kernels.to_planes(pixels, got[:, 1], _normalization.SIGNED_UNIT)
-        PLAIN.to_planes(pixels, expected[:, 1], _normalization.SIGNED_UNIT)
+        kernels.to_planes(pixels, _layouts.as_one_tile(got[:, 1]), _normalization.SIGNED_UNIT)
+        PLAIN.to_planes(pixels, _layouts.as_one_tile(expected[:, 1]), _normalization.SIGNED_UNIT)
         assert np.array_equal(got, expected), pixels.shape
+
+
+def test_tiles_equal_the_plain_path_for_any_grid_and_dtype(kernels):
+    random = np.random.default_rng(17)
+    for _ in range(300):
+        rows, columns, down, across, depth = random.integers(1, 4, 5)
+        height, width, first_copy = *random.integers(1, 36, 2), random.integers(depth)
+        pixels = any_pixels(random, rows * down * height, columns * across * width)
+        table = random.integers(0, 256, (3, 256)).astype(random.choice(["uint8", "uint16", "float32"]))
+        table = PLAIN_BYTES if random.random() < 0.2 else table
+        got, expected = np.zeros((2, rows, columns, down, across, 3, depth, height, width), table.dtype)
+        kernels.to_planes(pixels, got[..., first_copy:, :, :], table)
+        PLAIN.to_planes(pixels, expected[..., first_copy:, :, :], table)
+        assert np.array_equal(got, expected), got.shape
 
 
 def test_copy_equals_numpy_for_any_turn(kernels):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning:tri
 LOCAL_PATHS = [
     *KERNELS,
     "torch",
-    pytest.param("interpreter", marks=pytest.mark.skipif(torch.cuda.is_available(), reason="the GPU runs it")),
+    "interpreter",
     pytest.param("cuda", marks=on_gpu),
     pytest.param("cuda torch", marks=on_gpu),
 ]

@@ -16,7 +16,6 @@ from tests.support import floats
 pytest.importorskip("triton")
 from patchwire.preprocessing._reduction import fused
 
-interpreted = pytest.mark.skipif(torch.cuda.is_available(), reason="needs Triton's interpreter")
 CPU = torch.device("cpu")
 
 
@@ -55,7 +54,6 @@ def test_nans_cost_an_atomic_only_if_they_are_counted(programs):
     )
 
 
-@interpreted
 def test_the_kernel_writes_past_2_to_the_31(monkeypatch):
     """The whole would take the interpreter a day, so only the last launch runs."""
     monkeypatch.setattr(fused, "MAX_PROGRAMS", 1 << 20)
@@ -100,7 +98,6 @@ def test_a_kernel_that_fails_its_check_gives_way_to_torch_with_one_warning(unpro
     assert len(caught) == 1
 
 
-@interpreted
 def test_running_out_of_memory_in_the_check_does_not_condemn_the_kernel(unproved, monkeypatch):
     def full(*_):
         raise RuntimeError("Triton Error [CUDA]: out of memory")

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Literal
 
 import grpc
 
 from patchwire import _checks, recipes
 from patchwire._inputs import Media, open_media, open_sample
-from patchwire.client import _patches
+from patchwire.client import _layout
 from patchwire.client._call import Call
 from patchwire.client._fork_gate import gate
 from patchwire.client._methods import SERVICE, Method, start_upload
@@ -21,7 +22,7 @@ from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_from_message
 from patchwire.wire._recipes import pair_recipe_to_message, shared_recipe_message
-from patchwire.wire._replies import assemble, malformed, parse_response
+from patchwire.wire._replies import LayOut, assemble, malformed, parse_response
 from patchwire.wire._videos import packing_to_message
 
 Transport = Literal["auto", "stream", "shared_memory"]
@@ -124,14 +125,16 @@ class Connection:
     def _batches(
         self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
     ) -> Generator[Result, None, None]:
+        recipe = recipes.resolve(recipe)
         request = pb.ProcessRequest(batch_frames=batch_frames, **_common_fields(recipe, seed, call))
-        request.accept_pixels = request.recipe.HasField("patches") and _patches.vector_kernels() is not None
+        request.accept_pixels = not request.recipe.HasField("frames") and _layout.vector_kernels() is not None
         with open_media(media) as source:
             yield from self._results(
                 lambda: self._process.start(request, {"media": source}, call),
                 request,
                 call,
                 is_batched=batch_frames > 0,
+                lay_out=partial(_layout.lay_out, recipe),
             )
 
     def _results(
@@ -141,6 +144,7 @@ class Connection:
         call: Call,
         *,
         is_batched: bool = False,
+        lay_out: LayOut | None = None,
     ) -> Generator[Result, None, None]:
         """`start` sends `request`, once that has its offer of shared memory."""
         offer = request.shared_memory
@@ -153,7 +157,7 @@ class Connection:
             if loan is not None:
                 offer.token = loan.token
             with self._failing_clearly(call):
-                for result in assemble(start(), loan.segment if loan else None, _patches.cut_patches):
+                for result in assemble(start(), loan.segment if loan else None, lay_out):
                     if loan is not None and is_batched and result.transport == "shared_memory":
                         loan.note_batch_read()
                     result.timings["total_seconds"] = call.elapsed_seconds

@@ -1,17 +1,9 @@
 """Recipes say what to make of an image or a video. They are frozen, and checked when built."""
 
 from patchwire.recipes._files import from_dict, load, resolve, save, to_dict
-from patchwire.recipes._recipe import (
-    PRESETS,
-    Decode,
-    Frames,
-    Patches,
-    Recipe,
-    RecipeLike,
-    Resampler,
-    frames,
-    inkling,
-)
+from patchwire.recipes._layouts import Dtype, Frames, Layout, MergedPatches, Patches, Planes, Values
+from patchwire.recipes._pretrained import FrameRule, from_pretrained
+from patchwire.recipes._recipe import PRESETS, Decode, Recipe, RecipeLike, Resampler, frames, inkling
 from patchwire.recipes._resizing import (
     IMAGE_BUCKETS,
     VIDEO_BUCKETS,
@@ -21,9 +13,11 @@ from patchwire.recipes._resizing import (
     Resize,
     Resizing,
     Scale,
+    ShortestEdge,
     Size,
+    SmartResize,
 )
-from patchwire.recipes._sampling import FrameSampling
+from patchwire.recipes._sampling import EngineSampling, FrameSampling, Sampling
 
 __all__ = [
     "IMAGE_BUCKETS",
@@ -31,20 +25,31 @@ __all__ = [
     "VIDEO_BUCKETS",
     "Cover",
     "Decode",
+    "Dtype",
+    "EngineSampling",
     "Filter",
     "Fit",
+    "FrameRule",
     "FrameSampling",
     "Frames",
+    "Layout",
+    "MergedPatches",
     "Patches",
+    "Planes",
     "Recipe",
     "RecipeLike",
     "Resampler",
     "Resize",
     "Resizing",
+    "Sampling",
     "Scale",
+    "ShortestEdge",
     "Size",
+    "SmartResize",
+    "Values",
     "frames",
     "from_dict",
+    "from_pretrained",
     "inkling",
     "load",
     "resolve",

@@ -14,15 +14,39 @@ from typing import Any, TypeVar
 
 from patchwire import _checks
 from patchwire.errors import InvalidArgument
-from patchwire.recipes._recipe import PRESETS, Decode, Patches, Recipe, RecipeLike, frames, inkling, preset
-from patchwire.recipes._resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Cover, Fit, Resize, Resizing, Scale
-from patchwire.recipes._sampling import FrameSampling
+from patchwire.recipes._layouts import Frames, Layout, MergedPatches, Patches, Planes, Values
+from patchwire.recipes._recipe import PRESETS, Decode, Recipe, RecipeLike, frames, inkling, preset
+from patchwire.recipes._resizing import (
+    IMAGE_BUCKETS,
+    VIDEO_BUCKETS,
+    Cover,
+    Fit,
+    Resize,
+    Resizing,
+    Scale,
+    ShortestEdge,
+    SmartResize,
+)
+from patchwire.recipes._sampling import EngineSampling, FrameSampling
 
 FORMAT_VERSION = 1
 
 _Built = TypeVar("_Built")
-_BUILDERS: dict[str, Callable[..., Recipe]] = {"inkling": inkling, "frames": frames}
-_RESIZE_MODES: dict[str, Callable[..., Resizing]] = {"cover": Cover, "fit": Fit, "resize": Resize, "scale": Scale}
+_BUILDERS: dict[str, Callable[..., Recipe]] = {"inkling": inkling, "frames": frames, "model": Recipe}
+_LAYOUT_MODES: dict[str, Callable[..., Layout]] = {
+    "frames": Frames,
+    "patches": Patches,
+    "planes": Planes,
+    "merged_patches": MergedPatches,
+}
+_RESIZE_MODES: dict[str, Callable[..., Resizing]] = {
+    "cover": Cover,
+    "fit": Fit,
+    "resize": Resize,
+    "scale": Scale,
+    "shortest_edge": ShortestEdge,
+    "smart_resize": SmartResize,
+}
 _NAMED_BUCKETS = {"image": IMAGE_BUCKETS, "video": VIDEO_BUCKETS}
 _MAX_FILE_BYTES = 8 << 20
 
@@ -65,30 +89,47 @@ def from_dict(document: Mapping[str, Any]) -> Recipe:
     version = _checks.whole("version", table.pop("version", FORMAT_VERSION))
     if version > FORMAT_VERSION:
         raise _checks.refuse("version", version, f"this patchwire reads up to {FORMAT_VERSION}: upgrade it")
-    build = _BUILDERS[_pop_choice(table, "preset", "the recipe", _BUILDERS, "UNKNOWN_PRESET")]
-    if table.get("sampling") is not None:
-        table["sampling"] = _call(FrameSampling, "[sampling]", _table("sampling", table["sampling"]))
-    if table.get("resize") is not None:
-        table["resize"] = _resizing(_table("resize", table["resize"]))
-    if table.get("decode") is not None:
-        table["decode"] = _call(Decode, "[decode]", _table("decode", table["decode"]))
-    return _call(build, f"the {build.__name__} recipe", table)
+    name = _pop_choice(table, "preset", "the recipe", _BUILDERS, "UNKNOWN_PRESET")
+    parts: dict[str, Callable[[dict[str, Any]], object]] = {
+        "layout": _layout,
+        "resize": _resizing,
+        "sampling": lambda part: _call(EngineSampling if "rule" in part else FrameSampling, "[sampling]", part),
+        "decode": lambda part: _call(Decode, "[decode]", part),
+        "video": from_dict,
+    }
+    for key, build in parts.items():
+        if table.get(key) is not None:
+            table[key] = build(_table(key, table[key]))
+    return _call(_BUILDERS[name], f"the {name} recipe", table)
 
 
 def to_dict(recipe: Recipe) -> dict[str, Any]:
-    document: dict[str, Any] = {"version": FORMAT_VERSION}
-    resize = recipe.resize
-    if isinstance(recipe.layout, Patches):
-        document |= {"preset": "inkling", "patch_size": recipe.layout.patch_size, "scale": None}
-        if isinstance(resize, Scale):
-            document |= {"scale": resize.scale, "max_long_edge": resize.max_long_edge}
-    else:
-        document |= {
-            "preset": "frames",
-            "sampling": recipe.sampling and asdict(recipe.sampling),
-            "resize": resize and {"mode": type(resize).__name__.lower(), **asdict(resize)},
+    resize, layout = recipe.resize, recipe.layout
+    parts = {
+        "sampling": recipe.sampling and asdict(recipe.sampling),
+        "resize": resize and _with_mode(resize, _RESIZE_MODES),
+    }
+    own: dict[str, Any]
+    is_simple = recipe.crop is None and recipe.video is None
+    if is_simple and isinstance(layout, Patches):
+        scale = {"scale": resize.scale, "max_long_edge": resize.max_long_edge} if isinstance(resize, Scale) else {}
+        own = {
+            "preset": "inkling",
+            "patch_size": layout.patch_size,
+            "scale": None,
+            **scale,
+            "max_tokens": recipe.max_tokens,
         }
-    return document | {"resampler": recipe.resampler, "decode": asdict(recipe.decode)}
+    elif is_simple and isinstance(layout, Frames):
+        own = {"preset": "frames", **parts}
+    else:
+        own = {"preset": "model", "layout": _with_mode(layout, _LAYOUT_MODES), **parts, "crop": recipe.crop}
+        own |= {"max_tokens": recipe.max_tokens, "video": recipe.video and to_dict(recipe.video)}
+    return {"version": FORMAT_VERSION, **own, "resampler": recipe.resampler, "decode": asdict(recipe.decode)}
+
+
+def _with_mode(part: Any, modes: Mapping[str, object]) -> dict[str, Any]:
+    return {"mode": next(mode for mode, kind in modes.items() if kind is type(part)), **asdict(part)}
 
 
 def _parse(raw: bytes) -> Any:
@@ -138,6 +179,13 @@ def _pop_choice(
         wanted = " or ".join(f'"{option}"' for option in options)
         raise InvalidArgument(f"{where} has no {key}{misspelt}: set {key} to {wanted}", "INVALID_RECIPE")
     return _checks.choice(key, table.pop(key), options, reason)
+
+
+def _layout(table: dict[str, Any]) -> Layout:
+    mode = _pop_choice(table, "mode", "[layout]", _LAYOUT_MODES)
+    if "values" in table:
+        table["values"] = _call(Values, "[layout.values]", _table("values", table["values"]))
+    return _call(_LAYOUT_MODES[mode], f"[layout] with mode {mode}", table)
 
 
 def _resizing(table: dict[str, Any]) -> Resizing:

@@ -13,6 +13,8 @@ Buckets = Iterable[Sequence[int]]
 def pair_recipe(
     sampling: FrameSampling | None, buckets: Buckets | None, resampler: Resampler, decode: Decode | None
 ) -> Recipe:
+    if not isinstance(sampling, FrameSampling | None):
+        raise _checks.refuse("sampling", sampling, "it must be FrameSampling(...) or None")
     if buckets is None:
         buckets = IMAGE_BUCKETS if sampling is None else VIDEO_BUCKETS
     recipe = frames(sampling, Cover(buckets), resampler=resampler, decode=decode)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple, get_args
 
 from patchwire import _checks
@@ -70,11 +70,45 @@ class Resize:
     filter: Filter
 
     def __init__(self, size: Sequence[int], filter: Filter = "bicubic") -> None:
-        object.__setattr__(self, "size", _checked_size("size", size))
+        object.__setattr__(self, "size", checked_size("size", size))
         object.__setattr__(self, "filter", _checked_filter(filter))
 
 
-Resizing = Scale | Cover | Fit | Resize
+@dataclass(frozen=True, slots=True)
+class ShortestEdge:
+    """Makes the shorter side `length`, and the other in proportion, rounded down."""
+
+    length: int
+    filter: Filter = "bicubic"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "length", _checks.whole("the shortest edge's length", self.length))
+        object.__setattr__(self, "filter", _checked_filter(self.filter))
+
+
+@dataclass(frozen=True, slots=True)
+class SmartResize:
+    """Qwen-VL's rule: whole tokens, near the picture's shape, with `min_pixels` to `max_pixels`."""
+
+    min_pixels: int
+    max_pixels: int
+    filter: Filter = "bicubic"
+    _: KW_ONLY
+    per: Literal["frame", "clip"] = "frame"
+    """What the pixels are counted over. Qwen3-VL counts those of all a video's frames together."""
+    max_video_tokens: int | None = None
+    """transformers' setting, with its `cap_pixels_per_frame` on."""
+
+    def __post_init__(self) -> None:
+        for name in ("min_pixels", "max_pixels"):
+            object.__setattr__(self, name, _checks.whole(name, getattr(self, name), high=1 << 48))
+        object.__setattr__(self, "filter", _checked_filter(self.filter))
+        object.__setattr__(self, "per", _checks.choice("per", self.per, ("frame", "clip")))
+        if self.max_video_tokens is not None:
+            object.__setattr__(self, "max_video_tokens", _checks.whole("max_video_tokens", self.max_video_tokens))
+
+
+Resizing = Scale | Cover | Fit | Resize | ShortestEdge | SmartResize
 
 
 def cap_without_growth(max_long_edge: object, scale: float | None) -> Exception:
@@ -93,10 +127,10 @@ def _checked_buckets(value: object) -> tuple[Size, ...]:
     if not buckets or not all(isinstance(bucket, Iterable) for bucket in buckets):
         rule = "it must be a list of one or more [height, width] pairs, such as [[480, 480], [352, 624]]"
         raise _checks.refuse("buckets", value, rule)
-    return tuple(_checked_size("a bucket", bucket) for bucket in buckets)
+    return tuple(checked_size("a bucket", bucket) for bucket in buckets)
 
 
-def _checked_size(name: str, value: object) -> Size:
+def checked_size(name: str, value: object) -> Size:
     if isinstance(value, str):
         _refuse_written_size(name, value, "[{}, {}]")
     sides = _items(value)

@@ -7,6 +7,7 @@ from patchwire import _checks
 from patchwire.errors import InvalidArgument
 
 MODES = ("first", "center_clip", "random_clip", "uniform", "uniform_dup4")
+RULES = ("transformers_qwen2", "transformers_qwen3", "vllm_qwen2", "vllm_qwen3", "sglang")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +64,32 @@ class FrameSampling:
         start, end = self.start_seconds, self.end_seconds
         if start is not None and end is not None and end <= start:
             raise _checks.refuse("end_seconds", end, f"it must be after start_seconds, which is {start}")
+
+
+@dataclass(frozen=True, slots=True)
+class EngineSampling:
+    """Takes the frames that transformers, vLLM or SGLang would for a Qwen model. Each has a rule of its own."""
+
+    rule: str
+    _: KW_ONLY
+    fps: float | None = None
+    """2, unless `num_frames` is given."""
+    num_frames: int | None = None
+    min_frames: int = 4
+    max_frames: int = 768
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rule", _checks.choice("rule", self.rule, RULES))
+        for name in ("min_frames", "max_frames", *(() if self.num_frames is None else ("num_frames",))):
+            object.__setattr__(self, name, _checks.whole(name, getattr(self, name), high=1 << 24))
+        if self.num_frames is None:
+            object.__setattr__(self, "fps", _checks.positive("fps", 2 if self.fps is None else self.fps))
+        elif self.fps is not None or self.rule.startswith("vllm"):
+            rule = "vLLM goes by fps alone" if self.fps is None else "fps is given too: leave one out"
+            raise _checks.refuse("num_frames", self.num_frames, rule)
+
+
+Sampling = FrameSampling | EngineSampling
 
 
 def require_4n_plus_1(num_frames: int | None, needed_by: str, name: str = "num_frames") -> None:

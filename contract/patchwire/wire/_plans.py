@@ -21,6 +21,8 @@ def plan_to_message(plan: Plan) -> pb.Plan:
         pixel_aspect_ratio=plan.pixel_aspect_ratio,
         steps=plan.steps,
         warnings=plan.warnings,
+        normalized=plan.normalized,
+        fingerprint=plan.fingerprint,
         request_index=plan.request_index,
         nan_count=plan.nan_count,
     )
@@ -42,6 +44,8 @@ def plan_from_message(message: pb.Plan) -> Plan:
         pixel_aspect_ratio=message.pixel_aspect_ratio,
         steps=tuple(message.steps),
         warnings=tuple(message.warnings),
+        normalized=message.normalized,
+        fingerprint=message.fingerprint,
         request_index=message.request_index if message.HasField("request_index") else None,
         nan_count=message.nan_count if message.HasField("nan_count") else None,
     )
@@ -49,7 +53,8 @@ def plan_from_message(message: pb.Plan) -> Plan:
 
 def sent_tensors(header: pb.Header) -> list[TensorSpec]:
     """What travels after this header, in order."""
-    return [*map(tensor_from_message, [header.pixels] if header.HasField("pixels") else header.plan.tensors)]
+    tensors = header.plan.tensors
+    return [*map(tensor_from_message, [header.pixels, *tensors[1:]] if header.HasField("pixels") else tensors)]
 
 
 def tensor_to_message(tensor: TensorSpec) -> pb.Tensor:

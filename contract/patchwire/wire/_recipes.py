@@ -1,8 +1,12 @@
 """Recipes as messages."""
 
-from dataclasses import asdict
+import inspect
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from typing import Any
+
+from google.protobuf.message import Message
 
 from patchwire import recipes
 from patchwire.errors import InvalidArgument
@@ -10,23 +14,36 @@ from patchwire.recipes._pairs import pair_recipe
 from patchwire.v1 import preprocessing_pb2, recipe_pb2
 from patchwire.wire._fields import present, size_from_message, size_to_message
 
+_FIELDS: Mapping[type, str] = {
+    recipes.Frames: "frames",
+    recipes.Patches: "patches",
+    recipes.Planes: "planes",
+    recipes.MergedPatches: "merged_patches",
+    recipes.Scale: "scale",
+    recipes.Cover: "cover",
+    recipes.Fit: "fit",
+    recipes.Resize: "resize",
+    recipes.ShortestEdge: "shortest_edge",
+    recipes.SmartResize: "smart_resize",
+    recipes.FrameSampling: "sampling",
+    recipes.EngineSampling: "engine_sampling",
+    recipes.Values: "values",
+    recipes.Decode: "decode",
+}
+"""Each part's message has the fields of its class."""
+_CLASSES = {name: kind for kind, name in _FIELDS.items()}
+
 
 def recipe_to_message(recipe: recipes.Recipe) -> recipe_pb2.Recipe:
-    fields: dict[str, Any] = {
-        "resampler": recipe.resampler,
-        "decode": asdict(recipe.decode),
-        "sampling": recipe.sampling and asdict(recipe.sampling),
-        "patches" if isinstance(recipe.layout, recipes.Patches) else "frames": asdict(recipe.layout),
-    }
-    match resize := recipe.resize:
-        case recipes.Scale():
-            fields["scale"] = asdict(resize)
-        case recipes.Resize():
-            fields["resize"] = recipe_pb2.Resize(size=size_to_message(resize.size), filter=resize.filter)
-        case recipes.Cover() | recipes.Fit():
-            buckets = recipe_pb2.Buckets(buckets=map(size_to_message, resize.buckets), filter=resize.filter)
-            fields["cover" if isinstance(resize, recipes.Cover) else "fit"] = buckets
-    return recipe_pb2.Recipe(**fields)
+    parts = (recipe.layout, recipe.resize, recipe.sampling, recipe.decode)
+    by_field: dict[str, Any] = {_FIELDS[type(part)]: _as_fields(part) for part in parts if part is not None}
+    return recipe_pb2.Recipe(
+        resampler=recipe.resampler,
+        crop=recipe.crop and size_to_message(recipe.crop),
+        max_tokens=recipe.max_tokens,
+        video=None if recipe.video is None else recipe_to_message(recipe.video),
+        **by_field,
+    )
 
 
 shared_recipe_message = lru_cache(maxsize=64)(recipe_to_message)
@@ -34,17 +51,17 @@ shared_recipe_message = lru_cache(maxsize=64)(recipe_to_message)
 
 
 def recipe_from_message(message: recipe_pb2.Recipe) -> recipes.Recipe:
-    layout: recipes.Frames | recipes.Patches
-    if message.HasField("patches"):
-        layout = recipes.Patches(**present(message.patches))
-    elif message.HasField("frames"):
-        layout = recipes.Frames()
-    else:
-        raise InvalidArgument("the recipe has no layout: set its frames or its patches", "INVALID_RECIPE")
+    if message.WhichOneof("layout") is None:
+        raise InvalidArgument("the recipe has no layout: set one, such as frames or patches", "INVALID_RECIPE")
     return recipes.Recipe(
-        layout,
-        resize=_resizing(message),
-        **_shared_fields(message),
+        _part(message, message.WhichOneof("layout")),
+        resize=_part(message, message.WhichOneof("resizing")),
+        sampling=_part(message, message.WhichOneof("frame_choice")),
+        resampler=message.resampler or "pillow",  # type: ignore[arg-type]
+        decode=_part(message, "decode"),
+        crop=size_from_message(message.crop) if message.HasField("crop") else None,
+        max_tokens=message.max_tokens if message.HasField("max_tokens") else None,
+        video=recipe_from_message(message.video) if message.HasField("video") else None,
     )
 
 
@@ -59,27 +76,33 @@ def pair_recipe_to_message(recipe: recipes.Recipe) -> preprocessing_pb2.SampleRe
 
 
 def pair_recipe_from_message(message: preprocessing_pb2.SampleRequest) -> recipes.Recipe:
-    return pair_recipe(buckets=[*map(size_from_message, message.buckets)] or None, **_shared_fields(message))
+    return pair_recipe(
+        _part(message, "sampling" if message.HasField("sampling") else None),
+        [*map(size_from_message, message.buckets)] or None,
+        message.resampler or "pillow",  # type: ignore[arg-type]
+        _part(message, "decode"),
+    )
 
 
-def _shared_fields(message: recipe_pb2.Recipe | preprocessing_pb2.SampleRequest) -> dict[str, Any]:
-    return {
-        "sampling": recipes.FrameSampling(**present(message.sampling)) if message.HasField("sampling") else None,
-        "resampler": message.resampler or "pillow",
-        "decode": recipes.Decode(**present(message.decode)),
-    }
+def _as_fields(value: Any) -> Any:
+    if isinstance(value, recipes.Size):
+        return size_to_message(value)
+    if is_dataclass(value):
+        return {field.name: _as_fields(getattr(value, field.name)) for field in fields(value)}
+    return [*map(_as_fields, value)] if isinstance(value, tuple) else value
 
 
-def _resizing(message: recipe_pb2.Recipe) -> recipes.Resizing | None:
-    kind = message.WhichOneof("resizing")
-    if kind is None:
+def _part(parent: Message, name: str | None) -> Any:
+    """A field that was left out takes its class's default. If that has none, the class refuses the zero."""
+    if name is None:
         return None
-    part = getattr(message, kind)
-    fields = present(part)
-    if kind == "scale":
-        return recipes.Scale(**fields | {"scale": part.scale})
-    if kind == "resize":
-        fields["size"] = size_from_message(part.size)
-        return recipes.Resize(**fields)
-    fields["buckets"] = [size_from_message(bucket) for bucket in part.buckets]
-    return recipes.Cover(**fields) if kind == "cover" else recipes.Fit(**fields)
+    kind, message = _CLASSES[name], getattr(parent, name)
+    required = [key for key, each in inspect.signature(kind).parameters.items() if each.default is each.empty]
+    given = {key: getattr(message, key) for key in required} | present(message)
+    if "values" in given:
+        given["values"] = _part(message, "values")
+    if "size" in given:
+        given["size"] = size_from_message(message.size)
+    if "buckets" in given:
+        given["buckets"] = [*map(size_from_message, message.buckets)]
+    return kind(**given)

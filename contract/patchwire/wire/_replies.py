@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from patchwire.wire._segment import Segment
 Response = (
     pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse | pb.ReduceResponse
 )
-LayOut = Callable[[NDArray[np.uint8], Plan], Mapping[str, NDArray[Any]]]
-"""Makes the plan's tensors, in memory of their own, from the pixels that were sent instead."""
+LayOut = Callable[[NDArray[np.uint8], Plan], NDArray[Any]]
+"""Makes the plan's first tensor, in memory of its own, from the pixels that were sent instead."""
 
 
 def read_results(responses: Iterable[Response]) -> Iterator[Result]:
@@ -73,7 +73,7 @@ class _Batch:
         for offset, tensor in zip(offsets, tensors, strict=True):
             shared = np.ndarray(tensor.stored_shape, tensor.stored_dtype, segment.view(offset, tensor.stored_bytes))
             # Pixels are read once, by `finish`, and so need no copy.
-            self._stored[tensor.name] = shared if header.HasField("pixels") else shared.copy()
+            self._stored[tensor.name] = shared if tensor.name == header.pixels.name else shared.copy()
 
     def add(self, chunk: bytes | memoryview) -> None:
         if not self._unfilled or len(chunk) > len(self._unfilled[0]):
@@ -86,13 +86,14 @@ class _Batch:
     def finish(self, trailer: pb.Trailer, lay_out: LayOut | None) -> Result:
         if self._unfilled:
             raise malformed("has fewer bytes than its header announced")
-        stored: Mapping[str, NDArray[Any]] = self._stored
+        stored = self._stored
         timings = dict(trailer.timings)
         if self._header.HasField("pixels"):
             if lay_out is None:
-                raise malformed("has pixels in place of patches, as accept_pixels allows")
+                raise malformed("has pixels in place of its first tensor, as accept_pixels allows")
             start = time.perf_counter()
-            stored = lay_out(stored[self._header.pixels.name], self._plan)
+            pixels = stored.pop(self._header.pixels.name)
+            stored = {self._plan.tensors[0].name: lay_out(pixels, self._plan), **stored}
             timings["layout_seconds"] = time.perf_counter() - start
         return Result(
             stored,

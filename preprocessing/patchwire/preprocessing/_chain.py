@@ -1,92 +1,72 @@
 """The one way a request flows: probe, plan, decode, resize, lay out."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from patchwire._source import Source
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing import _kernels, _patches, _resize, _sampling
+from patchwire.preprocessing import _kernels, _layouts, _sampling, _side_tensors
 from patchwire.preprocessing._decode import probe
 from patchwire.preprocessing._decode.kinds import Clip, Miscounted, Still
-from patchwire.preprocessing._frames import FrameReader, choose_frames, draw, draw_at
+from patchwire.preprocessing._frames import FrameReader, choose_frames, draw_at, placed
 from patchwire.preprocessing._geometry import Placement
 from patchwire.preprocessing._job import Job, Tensors
 from patchwire.preprocessing._kernels.interface import Pixels
-from patchwire.preprocessing._planning import (
-    FRAME_INDICES,
-    FRAMES,
-    PATCHES,
-    TIMESTAMPS,
-    dense,
-    placement_of,
-    plan_output,
-)
-from patchwire.recipes import Patches
-from patchwire.results import Plan, Result, TensorSpec
+from patchwire.preprocessing._planning import placement_of, plan_output
+from patchwire.recipes import Frames, MergedPatches, Planes
+from patchwire.results import Plan, Result
 
 _MAX_EARLY_BYTES = 64 << 20
 
 
 def plan(source: Source, job: Job) -> Plan:
-    media, placement = _probe(source, job)
-    if isinstance(media, Still):
-        return plan_output(media, placement, job)
-    indices = choose_frames(media, job)
-    return plan_output(media, placement, job, indices, exact=media.is_counted)
+    media = _probe(source, job)
+    indices = [] if isinstance(media, Still) else choose_frames(media, job)
+    placement = placement_of(media, job.recipe, job, len(indices))
+    return plan_output(media, placement, job, indices, exact=isinstance(media, Still) or media.is_counted)
 
 
 def run(source: Source, job: Job, batch_frames: int = 0) -> Generator[Result, None, None]:
     """Gives one Result, or for a video and `batch_frames` above 0 one for each batch."""
-    media, placement = _probe(source, job)
+    media = _probe(source, job)
     if isinstance(media, Still):
-        yield _run_still(media, placement, job)
+        yield _run_still(media, job)
     else:
-        yield from _run_clip(media, placement, job, batch_frames)
+        yield from _run_clip(media, job, batch_frames)
 
 
-def _probe(source: Source, job: Job) -> tuple[Still | Clip, Placement]:
+def _probe(source: Source, job: Job) -> Still | Clip:
+    recipe = job.recipe
+    takes_video = isinstance(recipe.layout, Frames) or recipe.video or recipe.sampling
+    advice = "give the recipe a sampling" if isinstance(recipe.layout, Planes) else "use a recipe for video"
     with job.timing("probe"):
-        takes_one_picture = isinstance(job.recipe.layout, Patches)
-        media = probe(source, job, "pass one frame, or use a frames recipe" if takes_one_picture else None)
-        return media, placement_of(media, job.recipe.resize, job)
+        media = probe(source, job, None if takes_video else f"pass one frame, or {advice}")
+    if isinstance(media, Clip) and recipe.video is not None:
+        job.follow(recipe.video)
+    return media
 
 
-def _run_still(still: Still, placement: Placement, job: Job) -> Result:
+def _run_still(still: Still, job: Job) -> Result:
+    placement = placement_of(still, job.recipe, job)
     planned = plan_output(still, placement, job)
     job.limits.check_output(still.label, planned.output_bytes)
-    layout = job.recipe.layout
-    if isinstance(layout, Patches) and not job.stop_at_pixels:
-        tensors = _cut_patches(still, placement, planned, job)
-    else:
-        spec = dense("pixels", "uint8", *placement.output, 3) if isinstance(layout, Patches) else planned.tensors[0]
-        tensors = _draw_still(still, placement, spec, job)
+    # A large output waits for the decode, so that a header alone cannot claim much memory.
+    is_direct = _wants_pixels(job) and not placement.steps and planned.output_bytes <= _MAX_EARLY_BYTES
+    pixels = None if is_direct else _decode(still, job)
+    tensors, main = _allocate(planned, job)
+    picture = main[0]
+    if pixels is None:
+        pixels = _decode(still, job, picture)
+    if pixels is not picture:
+        _put(main, pixels, [0], 1, placement, job)
     # A decode can find what the header did not show.
     planned = replace(planned, warnings=tuple(still.description.warnings))
     return Result(tensors, plan=planned, timings=job.take_timings())
-
-
-def _cut_patches(still: Still, placement: Placement, planned: Plan, job: Job) -> Tensors:
-    pixels, kernels = _decode(still, job), _kernels.selected()
-    with job.timing("resize"):
-        pixels = _resize.resized(pixels, placement, job.recipe.resampler, kernels)
-    tensors = job.allocate(planned.tensors)
-    with job.timing("layout"):
-        _patches.cut_into(tensors[PATCHES], pixels, planned, kernels)
-    return tensors
-
-
-def _draw_still(still: Still, placement: Placement, spec: TensorSpec, job: Job) -> Tensors:
-    # A large output waits for the decode, so that a header alone cannot claim much memory.
-    is_direct = not placement.steps and spec.stored_bytes <= _MAX_EARLY_BYTES
-    pixels = None if is_direct else _decode(still, job)
-    tensors = job.allocate([spec])
-    target = tensors[spec.name].reshape(*placement.output, 3)
-    if pixels is None:
-        pixels = _decode(still, job, target)
-    if pixels is not target:
-        draw(target, pixels, placement, job)
-    return tensors
 
 
 def _decode(still: Still, job: Job, into: Pixels | None = None) -> Pixels:
@@ -96,12 +76,13 @@ def _decode(still: Still, job: Job, into: Pixels | None = None) -> Pixels:
     return pixels
 
 
-def _run_clip(clip: Clip, placement: Placement, job: Job, batch_frames: int) -> Iterator[Result]:
+def _run_clip(clip: Clip, job: Job, batch_frames: int) -> Iterator[Result]:
     """Works from the packets' frame count, and starts over where the decode proves it wrong."""
-    if batch_frames and _sampling.needs_whole_timeline(job.recipe.sampling):
+    if batch_frames and _needs_count(job):
         # A batch that has been sent cannot start over.
         with job.timing("probe"):
             clip.count()
+    depth = _layouts.frames_per_step(job.recipe.layout)
     sent_indices: list[int] = []
     sent_times: list[float] = []
     while True:
@@ -113,25 +94,63 @@ def _run_clip(clip: Clip, placement: Placement, job: Job, batch_frames: int) -> 
                 "wrong frames: use process, or Decode(trust_index=False)",
                 "CORRUPT_MEDIA",
             )
+        size = max(depth, batch_frames - batch_frames % depth) if batch_frames else len(indices)
         try:
-            for result in _batches(clip, indices[done:], placement, job, batch_frames or len(indices)):
+            for result, seconds in _batches(clip, indices, done, size, job):
                 sent_indices += result.plan.frame_indices
-                sent_times += result[TIMESTAMPS].tolist()
+                sent_times += seconds
                 yield result
             return
         except Miscounted:
             continue
 
 
-def _batches(clip: Clip, indices: list[int], placement: Placement, job: Job, size: int) -> Iterator[Result]:
-    with closing(FrameReader(clip, indices, job, _sampling.needs_whole_timeline(job.recipe.sampling))) as reader:
-        for start in range(0, len(indices), size):
+def _batches(clip: Clip, indices: list[int], done: int, size: int, job: Job) -> Iterator[tuple[Result, list[float]]]:
+    """Each batch after the first `done` frames, with the times of its frames."""
+    placement = placement_of(clip, job.recipe, job, len(indices))
+    with closing(FrameReader(clip, indices[done:], job, _needs_count(job))) as reader:
+        for start in range(done, len(indices), size):
             batch = indices[start : start + size]
             planned = plan_output(clip, placement, job, batch)
             job.limits.check_output(clip.label, planned.output_bytes)
-            tensors = job.allocate(planned.tensors)
-            tensors[FRAME_INDICES][:] = batch
+            (tensors, main), seconds = _allocate(planned, job), np.empty(len(batch))
             for frame, positions in reader.read(batch):
-                draw_at(tensors[FRAMES], positions, frame.pixels, placement, job)
-                tensors[TIMESTAMPS][positions] = frame.seconds
-            yield Result(tensors, plan=plan_output(clip, placement, job, batch), timings=job.take_timings())
+                _put(main, frame.pixels, positions, len(batch), placement, job)
+                seconds[positions] = frame.seconds
+            _side_tensors.fill_times(tensors, job.recipe, clip, batch, seconds.tolist(), len(indices))
+            planned = plan_output(clip, placement, job, batch)
+            yield Result(tensors, plan=planned, timings=job.take_timings()), seconds.tolist()
+
+
+def _needs_count(job: Job) -> bool:
+    """Whether frames found late in a video can change what is made of early ones."""
+    return isinstance(job.recipe.layout, MergedPatches) or _sampling.needs_whole_timeline(job.recipe.sampling)
+
+
+def _wants_pixels(job: Job) -> bool:
+    return job.stop_at_pixels or isinstance(job.recipe.layout, Frames)
+
+
+def _allocate(planned: Plan, job: Job) -> tuple[Tensors, NDArray[Any]]:
+    """All the tensors, and the main one. If that is pixels, it is [F, H, W, 3]."""
+    first, *others = planned.tensors
+    if job.stop_at_pixels and not isinstance(job.recipe.layout, Frames):
+        frames = (len(planned.frame_indices),) if planned.frame_indices else ()
+        first = _layouts.dense("pixels", "uint8", *frames, *planned.output_size, 3)
+    tensors = job.allocate([first, *others])
+    _side_tensors.fill_grid(tensors, job.recipe.layout, planned)
+    main = tensors[first.name]
+    return tensors, main.reshape(-1, *planned.output_size, 3) if _wants_pixels(job) else main
+
+
+def _put(
+    main: NDArray[Any], pixels: Pixels, positions: Sequence[int], count: int, placement: Placement, job: Job
+) -> None:
+    """Resizes a picture and lays it out, at each of its `positions` among `count`."""
+    if _wants_pixels(job):
+        draw_at(main, positions, pixels, placement, job)
+        return
+    pixels = placed(pixels, placement, job)
+    with job.timing("layout"):
+        for position in positions:
+            _layouts.write(main, pixels, position, count, job.recipe, _kernels.selected())

@@ -3,16 +3,21 @@
 from collections.abc import Generator, Iterator, Sequence
 
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing import _kernels, _resize, _sampling
+from patchwire.preprocessing import _engine_sampling, _kernels, _layouts, _resize, _sampling, _scratch
 from patchwire.preprocessing._decode.kinds import Clip, Frame
 from patchwire.preprocessing._geometry import Placement
 from patchwire.preprocessing._job import Job
 from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.recipes import EngineSampling, Size
 
 
 def choose_frames(clip: Clip, job: Job) -> list[int]:
+    sampling = job.recipe.sampling
     try:
-        return _sampling.choose(job.recipe.sampling, clip.times, job.seed, clip.label)
+        if isinstance(sampling, EngineSampling):
+            depth = _layouts.frames_per_step(job.recipe.layout)
+            return _engine_sampling.choose(sampling, len(clip.times), clip.rate_for(sampling), depth, clip.label)
+        return _sampling.choose(sampling, clip.times, job.seed, clip.label)
     except InvalidArgument:
         if clip.is_counted:
             raise
@@ -59,9 +64,24 @@ def draw_at(frames: Pixels, positions: Sequence[int], pixels: Pixels, placement:
 
 
 def draw(target: Pixels, pixels: Pixels, placement: Placement, job: Job) -> None:
-    resampler, kernels = job.recipe.resampler, _kernels.selected()
     with job.timing("resize"):
-        if (size := _resize.size_of(pixels)) != placement.source:
-            # The video changed size in mid-stream.
-            pixels = _resize.resized(pixels, Placement.whole(size, placement.source, "bicubic"), resampler, kernels)
-        _resize.resize_into(target, pixels, placement, resampler, kernels)
+        pixels = _at_first_size(pixels, placement.source, job)
+        _resize.resize_into(target, pixels, placement, job.recipe.resampler, _kernels.selected())
+
+
+def placed(pixels: Pixels, placement: Placement, job: Job) -> Pixels:
+    """What `draw` makes, with contiguous rows, in borrowed memory."""
+    with job.timing("resize"):
+        pixels = _at_first_size(pixels, placement.source, job)
+        return _resize.resized(pixels, placement, job.recipe.resampler, _kernels.selected())
+
+
+def _at_first_size(pixels: Pixels, size: Size, job: Job) -> Pixels:
+    """A video can change size in mid-stream."""
+    if (found := _resize.size_of(pixels)) == size:
+        return pixels
+    target = _scratch.borrow("restored", size)
+    _resize.resize_into(
+        target, pixels, Placement.whole(found, size, "bicubic"), job.recipe.resampler, _kernels.selected()
+    )
+    return target

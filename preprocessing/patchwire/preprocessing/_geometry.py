@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from patchwire.recipes import Cover, Filter, Fit, Resampler, Resize, Resizing, Scale, Size
+from patchwire.recipes import Cover, Filter, Fit, Resampler, Resize, Scale, ShortestEdge, Size
 
 _BEYOND_ANY_LIMIT = 1e15  # Keeps an absurd scale finite, so that the pixel limit can name it.
 
@@ -35,6 +35,10 @@ class Placement:
     def whole(cls, source: Size, resized: Size, filter: Filter, output: Size | None = None) -> "Placement":
         return cls(source, resized, Box(0, 0, *resized), output or resized, filter)
 
+    def cropped(self, size: Size) -> "Placement":
+        top, left = ((side - kept) // 2 for side, kept in zip(self.resized, size, strict=True))
+        return Placement(self.source, self.resized, Box(top, left, *size), size, self.filter)
+
     @property
     def steps(self) -> tuple[str, ...]:
         steps = []
@@ -47,7 +51,7 @@ class Placement:
         return tuple(steps)
 
 
-def place(source: Size, resizing: Resizing | None) -> Placement:
+def place(source: Size, resizing: Scale | Resize | ShortestEdge | Cover | Fit | None) -> Placement:
     match resizing:
         case None:
             return Placement.whole(source, source, "bilinear")
@@ -55,6 +59,9 @@ def place(source: Size, resizing: Resizing | None) -> Placement:
             return Placement.whole(source, scaled_size(source, resizing), resizing.filter)
         case Resize():
             return Placement.whole(source, resizing.size, resizing.filter)
+        case ShortestEdge(length):
+            size = Size(*(int(length * side / min(source)) for side in source))
+            return Placement.whole(source, size, resizing.filter)
         case Cover():
             return _cover(source, nearest_bucket(resizing.buckets, source), resizing.filter)
         case Fit():
@@ -66,7 +73,11 @@ def scaled_size(source: Size, rule: Scale) -> Size:
     target = min(long_edge * rule.scale, _BEYOND_ANY_LIMIT)
     if rule.max_long_edge is not None:
         target = min(target, max(rule.max_long_edge, long_edge))
-    return Size(*(max(1, math.floor(side * (target / long_edge) + 0.5)) for side in source))
+    return with_long_edge(source, target)
+
+
+def with_long_edge(source: Size, length: float) -> Size:
+    return Size(*(max(1, math.floor(side * (length / max(source)) + 0.5)) for side in source))
 
 
 def nearest_bucket(buckets: Sequence[Size], *pictures: Size) -> Size:
@@ -82,6 +93,8 @@ def patch_grid(size: Size, patch_size: int) -> Size:
 def is_vertical_first(resampler: Resampler, old: Size, new: Size) -> bool:
     """The order of the two passes changes the bytes, since each rounds to 8 bits."""
     lost_rows, lost_columns = old.height - new.height, old.width - new.width
+    if resampler == "torchvision":
+        return False
     if resampler == "pillow12":
         return lost_rows > 0 and old.height > 100 * old.width
     return lost_rows > 0 and lost_rows > 2 * lost_columns

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.preprocessing._limits import Limits
-from patchwire.recipes import Recipe
+from patchwire.recipes import FrameSampling, Recipe
 from patchwire.results import TensorSpec
 
 Tensors = dict[str, NDArray[Any]]
@@ -53,11 +53,17 @@ class Job(Work):
     """Overrides the recipe's. If frames are drawn at random and neither is given, one is picked."""
     limits: Limits = field(default_factory=Limits)
     stop_at_pixels: bool = False
-    """Gives the resized picture in place of the patches that the plan lists, for the caller to cut."""
+    """Gives the resized pictures in place of the plan's first tensor, for the caller to lay out."""
+    fingerprint: str = field(init=False)
+    """That of the recipe which was asked for, whichever part of it is followed."""
 
     def __post_init__(self) -> None:
-        sampling = self.recipe.sampling
-        if self.seed is None and sampling is not None:
+        self.fingerprint = self.recipe.fingerprint
+        self.follow(self.recipe)
+
+    def follow(self, recipe: Recipe) -> None:
+        self.recipe, sampling = recipe, recipe.sampling
+        if self.seed is None and isinstance(sampling, FrameSampling):
             self.seed = sampling.seed
             if self.seed is None and sampling.is_random:
                 self.seed = secrets.randbits(32)

@@ -36,7 +36,9 @@ def _resample(target: Pixels, pixels: Pixels, placement: Placement, resampler: R
     old, new, kept = placement.source, placement.resized, placement.kept
     passes = []
     for axis in (0, 1) if is_vertical_first(resampler, old, new) else (1, 0):
-        step = Pass(axis, placement.filter, old[axis], new[axis], kept[axis], kept.size[axis])
+        step = Pass(
+            axis, placement.filter, old[axis], new[axis], kept[axis], kept.size[axis], resampler == "torchvision"
+        )
         if step.old_size == step.new_size:
             pixels = pixels[step.along(step.start, step.length)]
         else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from patchwire.preprocessing._decode.kinds import Clip, Frame, Miscounted, Still
 from patchwire.preprocessing._frames import FrameReader, choose_frames, draw, draw_at
 from patchwire.preprocessing._geometry import Placement, nearest_bucket
 from patchwire.preprocessing._job import Job, Tensors
-from patchwire.preprocessing._planning import dense, placement_of
-from patchwire.recipes import Cover, Fit, FrameSampling, Size
+from patchwire.preprocessing._layouts import as_one_tile, dense
+from patchwire.preprocessing._planning import placement_of
+from patchwire.recipes import Cover, Fit, FrameSampling, Sampling, Size
 from patchwire.recipes._pairs import clip_length
 from patchwire.results import Plan, Result, TensorSpec
 
@@ -58,7 +59,8 @@ def _open(source: Source, target: Source, reference: Source | None, job: Job) ->
 
 
 def _side(role: str, media: Still | Clip, resizing: Cover | Fit, job: Job) -> _Side:
-    return _Side(role, StillClip(media) if isinstance(media, Still) else media, placement_of(media, resizing, job))
+    placement = placement_of(media, replace(job.recipe, resize=resizing), job)
+    return _Side(role, StillClip(media) if isinstance(media, Still) else media, placement)
 
 
 def _choose(source: Clip, target: Clip, job: Job) -> list[int]:
@@ -81,11 +83,12 @@ def _choose(source: Clip, target: Clip, job: Job) -> list[int]:
     return indices + indices[-1:] * (_length(job.recipe.sampling) - len(indices))
 
 
-def _length(sampling: FrameSampling | None) -> int:
+def _length(sampling: Sampling | None) -> int:
+    assert isinstance(sampling, FrameSampling | None)
     return _STILL_CLIP_FRAMES if sampling is None else clip_length(sampling) or 0
 
 
-def _tensors(bucket: Size, sampling: FrameSampling | None, has_reference: bool) -> list[TensorSpec]:
+def _tensors(bucket: Size, sampling: Sampling | None, has_reference: bool) -> list[TensorSpec]:
     length = _length(sampling)
     stored = 1 if sampling is None else length
     tensors = [
@@ -116,6 +119,8 @@ def _plan(sides: Sequence[_Side], indices: Sequence[int], job: Job) -> Plan:
             f"{side.role}: {step}" for side in sides for step in (*side.clip.description.steps, *side.placement.steps)
         ),
         warnings=tuple(f"{side.role}: {warning}" for side in sides for warning in side.clip.description.warnings),
+        normalized=True,
+        fingerprint=job.fingerprint,
     )
 
 
@@ -129,7 +134,7 @@ def _fill(tensors: Tensors, sides: Sequence[_Side], indices: Sequence[int], job:
         draw(covered, frame.pixels, target.placement, job)
         with job.timing("layout"):
             for position in positions:
-                _kernels.selected().to_planes(covered, planes[:, position], _normalization.SIGNED_UNIT)
+                _kernels.selected().to_planes(covered, as_one_tile(planes[:, position]), _normalization.SIGNED_UNIT)
     for reference in references:
         for frame, _ in _frames(reference, [0], job):
             draw(tensors["reference_image"], frame.pixels, reference.placement, job)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.errors import InvalidArgument
-from patchwire.recipes import FrameSampling
+from patchwire.recipes import FrameSampling, Sampling
 
 Times = NDArray[np.float64]
 """When each frame of a video is shown, in seconds."""
@@ -30,10 +30,10 @@ def choose(sampling: FrameSampling | None, times: Times, seed: int | None, label
     return chosen
 
 
-def needs_whole_timeline(sampling: FrameSampling | None) -> bool:
+def needs_whole_timeline(sampling: Sampling | None) -> bool:
     """Whether frames found late in a video can change which early ones are chosen."""
-    if sampling is None:
-        return False
+    if not isinstance(sampling, FrameSampling):
+        return sampling is not None
     return sampling.is_timed or (sampling.num_frames is not None and sampling.mode != "first")
 
 

@@ -12,7 +12,7 @@ _MAX_KEPT_BYTES = 64 << 20
 _kept = threading.local()
 
 
-def borrow(use: Literal["decoded", "packed", "first_pass", "resized"], size: Size) -> Pixels:
+def borrow(use: Literal["decoded", "restored", "packed", "first_pass", "resized"], size: Size) -> Pixels:
     """Good until this thread next borrows for the same use, so never hold it across a yield."""
     length = size.height * size.width * 3
     buffer: Pixels | None = getattr(_kept, use, None)

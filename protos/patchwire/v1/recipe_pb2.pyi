@@ -6,26 +6,42 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Recipe(_message.Message):
-    __slots__ = ("frames", "patches", "scale", "cover", "fit", "resize", "sampling", "resampler", "decode")
+    __slots__ = ("frames", "patches", "planes", "merged_patches", "scale", "cover", "fit", "resize", "shortest_edge", "smart_resize", "sampling", "engine_sampling", "resampler", "decode", "crop", "max_tokens", "video")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     PATCHES_FIELD_NUMBER: _ClassVar[int]
+    PLANES_FIELD_NUMBER: _ClassVar[int]
+    MERGED_PATCHES_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     COVER_FIELD_NUMBER: _ClassVar[int]
     FIT_FIELD_NUMBER: _ClassVar[int]
     RESIZE_FIELD_NUMBER: _ClassVar[int]
+    SHORTEST_EDGE_FIELD_NUMBER: _ClassVar[int]
+    SMART_RESIZE_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_SAMPLING_FIELD_NUMBER: _ClassVar[int]
     RESAMPLER_FIELD_NUMBER: _ClassVar[int]
     DECODE_FIELD_NUMBER: _ClassVar[int]
+    CROP_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    VIDEO_FIELD_NUMBER: _ClassVar[int]
     frames: Frames
     patches: Patches
+    planes: Planes
+    merged_patches: MergedPatches
     scale: Scale
     cover: Buckets
     fit: Buckets
     resize: Resize
+    shortest_edge: ShortestEdge
+    smart_resize: SmartResize
     sampling: FrameSampling
+    engine_sampling: EngineSampling
     resampler: str
     decode: Decode
-    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ...) -> None: ...
+    crop: Size
+    max_tokens: int
+    video: Recipe
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., planes: _Optional[_Union[Planes, _Mapping]] = ..., merged_patches: _Optional[_Union[MergedPatches, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., shortest_edge: _Optional[_Union[ShortestEdge, _Mapping]] = ..., smart_resize: _Optional[_Union[SmartResize, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., engine_sampling: _Optional[_Union[EngineSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ..., crop: _Optional[_Union[Size, _Mapping]] = ..., max_tokens: _Optional[int] = ..., video: _Optional[_Union[Recipe, _Mapping]] = ...) -> None: ...
 
 class Frames(_message.Message):
     __slots__ = ()
@@ -36,6 +52,40 @@ class Patches(_message.Message):
     PATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     patch_size: int
     def __init__(self, patch_size: _Optional[int] = ...) -> None: ...
+
+class Planes(_message.Message):
+    __slots__ = ("values", "patch_size")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    PATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    values: Values
+    patch_size: int
+    def __init__(self, values: _Optional[_Union[Values, _Mapping]] = ..., patch_size: _Optional[int] = ...) -> None: ...
+
+class MergedPatches(_message.Message):
+    __slots__ = ("values", "patch_size", "merge_size", "temporal_patch_size", "times")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    PATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MERGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TEMPORAL_PATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    TIMES_FIELD_NUMBER: _ClassVar[int]
+    values: Values
+    patch_size: int
+    merge_size: int
+    temporal_patch_size: int
+    times: str
+    def __init__(self, values: _Optional[_Union[Values, _Mapping]] = ..., patch_size: _Optional[int] = ..., merge_size: _Optional[int] = ..., temporal_patch_size: _Optional[int] = ..., times: _Optional[str] = ...) -> None: ...
+
+class Values(_message.Message):
+    __slots__ = ("dtype", "rescale_factor", "mean", "std")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    RESCALE_FACTOR_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    STD_FIELD_NUMBER: _ClassVar[int]
+    dtype: str
+    rescale_factor: float
+    mean: _containers.RepeatedScalarFieldContainer[float]
+    std: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, dtype: _Optional[str] = ..., rescale_factor: _Optional[float] = ..., mean: _Optional[_Iterable[float]] = ..., std: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Size(_message.Message):
     __slots__ = ("height", "width")
@@ -70,6 +120,42 @@ class Resize(_message.Message):
     size: Size
     filter: str
     def __init__(self, size: _Optional[_Union[Size, _Mapping]] = ..., filter: _Optional[str] = ...) -> None: ...
+
+class ShortestEdge(_message.Message):
+    __slots__ = ("length", "filter")
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    length: int
+    filter: str
+    def __init__(self, length: _Optional[int] = ..., filter: _Optional[str] = ...) -> None: ...
+
+class SmartResize(_message.Message):
+    __slots__ = ("min_pixels", "max_pixels", "filter", "per", "max_video_tokens")
+    MIN_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    PER_FIELD_NUMBER: _ClassVar[int]
+    MAX_VIDEO_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    min_pixels: int
+    max_pixels: int
+    filter: str
+    per: str
+    max_video_tokens: int
+    def __init__(self, min_pixels: _Optional[int] = ..., max_pixels: _Optional[int] = ..., filter: _Optional[str] = ..., per: _Optional[str] = ..., max_video_tokens: _Optional[int] = ...) -> None: ...
+
+class EngineSampling(_message.Message):
+    __slots__ = ("rule", "fps", "num_frames", "min_frames", "max_frames")
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    FPS_FIELD_NUMBER: _ClassVar[int]
+    NUM_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    MIN_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    MAX_FRAMES_FIELD_NUMBER: _ClassVar[int]
+    rule: str
+    fps: float
+    num_frames: int
+    min_frames: int
+    max_frames: int
+    def __init__(self, rule: _Optional[str] = ..., fps: _Optional[float] = ..., num_frames: _Optional[int] = ..., min_frames: _Optional[int] = ..., max_frames: _Optional[int] = ...) -> None: ...
 
 class FrameSampling(_message.Message):
     __slots__ = ("num_frames", "mode", "window", "seed", "fps", "indices", "start_seconds", "end_seconds")

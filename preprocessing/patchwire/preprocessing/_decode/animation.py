@@ -28,6 +28,7 @@ class Animation(Clip):
                 raise
             self.description.warn(f"the animation is cut short or damaged after {len(delays_ms)} frames")
         self.times = np.cumsum([0.0, *delays_ms[:-1]]) / 1000
+        self.duration_seconds = sum(delays_ms) / 1000
 
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
         wanted = set(indices)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from patchwire.preprocessing._kernels.interface import Pixels
 from patchwire.preprocessing._sampling import Times
-from patchwire.recipes import Size
+from patchwire.recipes import EngineSampling, Sampling, Size
 
 
 @dataclass(slots=True)
@@ -49,6 +49,15 @@ class Clip(ABC):
     times: Times
     is_counted: bool = True
     """False while `times` is an estimate."""
+    duration_seconds: float | None = None
+    """From the first frame's start to the last one's end."""
+    header_rate: float | None = None
+
+    def rate_for(self, sampling: Sampling | None) -> float | None:
+        """Frames a second. vLLM reads the header's, and the others divide by the duration, as torchcodec does."""
+        measured = len(self.times) / self.duration_seconds if self.duration_seconds else None
+        reads_header = isinstance(sampling, EngineSampling) and sampling.rule.startswith("vllm")
+        return (self.header_rate or measured) if reads_header else (measured or self.header_rate)
 
     def count(self) -> None:  # noqa: B027 (most clips are counted from the start)
         """Makes `times` exact."""

@@ -30,8 +30,8 @@ class CompiledKernels:
     def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._level)
 
-    def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
-        _native.to_planes(source, planes, table.tobytes())
+    def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
+        _native.to_planes(source, tiles, table.tobytes())
 
     def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
         return _native.reduce(values, target, _FLOAT_TYPES.index(values.dtype.type), scale, offset, self._level)
@@ -53,7 +53,9 @@ def _weights(step: Pass) -> tuple[object, int, int]:
 
 
 def _make_weights(step: Pass) -> tuple[object, int, int]:
-    return _native.weights(_FILTERS.index(step.filter), step.old_size, step.new_size, step.start, step.length)
+    return _native.weights(
+        _FILTERS.index(step.filter), step.old_size, step.new_size, step.start, step.length, step.is_narrow
+    )
 
 
 _kept_weights = lru_cache(maxsize=16)(_make_weights)

@@ -22,6 +22,8 @@ class Pass:
     new_size: int
     start: int
     length: int
+    is_narrow: bool = False
+    """Whether the weights are torchvision's, of 16 bits, and not Pillow's, of 22."""
 
     def along(self, start: int, length: int) -> tuple[slice, ...]:
         """The index of a run of lines on this axis."""
@@ -47,8 +49,11 @@ class Kernels(Protocol):
     def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         """Fills `patches`, [rows, columns, P, P, 3], padding where the picture ends."""
 
-    def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
-        """Fills `planes`, [3, H, W], with each byte's entry in `table`."""
+    def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
+        """Fills `tiles`, [rows, columns, down, across, 3, copies, h, w], with each byte's entry in `table`, [3, 256].
+
+        The picture is rows by columns of groups, each of them down by across tiles of h by w pixels.
+        """
 
     def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
         """Rounds `(value * scale + offset) * 255` into `target`, and gives the number of NaNs, which become 0.

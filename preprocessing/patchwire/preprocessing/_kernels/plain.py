@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire._tensors import slices
+from patchwire.preprocessing._kernels import narrow
 from patchwire.preprocessing._kernels.interface import Conversion, Pass, Pixels
 
 _PADDING = 256
@@ -20,6 +21,9 @@ class PlainKernels:
         return 0, step.old_size
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
+        if step.is_narrow:
+            narrow.resize(source, target, step)
+            return
         from PIL import Image  # The SDK alone has no Pillow, and uses the other kernels.
 
         # One axis a call, so the order of passes is the recipe's whatever Pillow's version.
@@ -43,8 +47,11 @@ class PlainKernels:
                 band[: len(pixels), : pixels.shape[1], channel] = table.take(pixels[..., channel])
             target[...] = band.reshape(patch_size, columns, patch_size, 3).swapaxes(0, 1)
 
-    def to_planes(self, source: Pixels, planes: NDArray[np.float32], table: NDArray[np.float32]) -> None:
-        planes[...] = table.take(source.transpose(2, 0, 1))
+    def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
+        rows, columns, down, across, _, _, height, width = tiles.shape
+        cut = source.reshape(rows, down, height, columns, across, width, 3).transpose(6, 0, 3, 1, 4, 2, 5)
+        for channel, levels in enumerate(cut):
+            tiles[:, :, :, :, channel] = table[channel].take(levels)[:, :, :, :, None]
 
     def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
         nans = 0

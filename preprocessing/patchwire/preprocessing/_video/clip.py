@@ -48,6 +48,7 @@ class Video(Clip):
                 self.description.warn(_CUT_SHORT if cut_short else _DAMAGED)
             self._has_display_times = scan.has_display_times
             self._packet_times = self.times = scan.times()
+            self.duration_seconds, self.header_rate = scan.duration_seconds(), track.header_rate
             trusted = job.recipe.decode.trust_index and not cut_short
             self._index = scan.index(first_frames[0].pts) if trusted else None
         self.is_counted = self._index is not None

@@ -65,6 +65,7 @@ class Scan:
         self._track = track
         self._timestamps, self._roles, self._layers, self._orders, self._shown = (array("q") for _ in range(5))
         self._has_all_timestamps = True
+        self._end: int | None = None
         # These store only the order of decoding, and FFmpeg guesses the rest.
         self.has_display_times = not (track.container_name in ("AVI", "ASF") and track.decoder.has_b_frames)
         self._inspect: Inspector | None
@@ -78,6 +79,9 @@ class Scan:
         self._has_all_timestamps &= timestamp is not None
         self._timestamps.append(timestamp or 0)
         self._shown.append(not packet.is_discard)
+        if timestamp is not None and not packet.is_discard:
+            end = timestamp + (packet.duration or 0)
+            self._end = end if self._end is None else max(self._end, end)
         if self._inspect is None:
             return
         try:
@@ -97,6 +101,12 @@ class Scan:
         if not self._has_all_timestamps:
             return np.arange(len(timestamps), dtype=np.float64) * self._track.frame_seconds
         return np.array([self._track.seconds(timestamp) for timestamp in timestamps.tolist()])
+
+    def duration_seconds(self) -> float | None:
+        if self._end is None or not self._has_all_timestamps:
+            return None
+        start = int(np.asarray(self._timestamps)[np.asarray(self._shown, bool)].min())
+        return max(0.0, self._track.seconds(self._end) - self._track.seconds(start))
 
     def index(self, first_frame_timestamp: int | None) -> Index | None:
         sound = self._has_all_timestamps and self.has_display_times and not self._track.is_damaged

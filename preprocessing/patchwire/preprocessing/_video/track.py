@@ -126,6 +126,12 @@ class Track:
         return timestamp * unit.numerator / unit.denominator if unit else 0.0
 
     @property
+    def header_rate(self) -> float:
+        """The average that the container states, in frames a second."""
+        stated = None if self.container_name == "a raw stream" else self.stream.average_rate or self.stream.guessed_rate
+        return float(stated) if stated else 1 / self.frame_seconds
+
+    @property
     def frame_seconds(self) -> float:
         """How long a frame lasts by the header, for streams that have no timestamps."""
         # The raw demuxers make up a rate, where the decoder has read the stream's own.

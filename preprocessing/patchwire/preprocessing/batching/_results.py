@@ -11,6 +11,8 @@ from patchwire.preprocessing.batching._arguments import Device, as_list, invalid
 from patchwire.preprocessing.batching._rows import leading_mask
 from patchwire.results import Result, TensorSpec
 
+_ONE_FOR_EACH_RESULT = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts")
+
 
 class Collated(NamedTuple):
     tensors: dict[str, torch.Tensor]
@@ -38,7 +40,7 @@ def collate_results(
     tensors = {}
     for spec in results[0].plan.tensors:
         parts = _stored_alike(results, spec)
-        if mode == "concatenate":
+        if mode == "concatenate" or spec.name in _ONE_FOR_EACH_RESULT:
             joined = torch.cat(parts)
         else:
             value = padding(pad_value, parts[0].dtype, spec.name)

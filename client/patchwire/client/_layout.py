@@ -1,0 +1,38 @@
+"""Lays pixels out in the caller, where it has the vector kernels.
+
+That takes no longer than copying the finished tensor would, and up to eight times fewer bytes have to travel.
+"""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.recipes import Recipe
+from patchwire.results import Plan
+
+if TYPE_CHECKING:
+    from patchwire.preprocessing._kernels.interface import Kernels
+
+
+@cache
+def vector_kernels() -> "Kernels | None":
+    try:
+        from patchwire.preprocessing._kernels.compiled import compiled_kernels
+    except ImportError:
+        return None
+    best = compiled_kernels()[0]
+    return None if best.name == "portable" else best
+
+
+def lay_out(recipe: Recipe, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[Any]:
+    from patchwire.preprocessing._layouts import write
+
+    spec, kernels = plan.tensors[0], vector_kernels()
+    assert kernels is not None
+    tensor, frames = np.empty(spec.stored_shape, spec.stored_dtype), pixels.reshape(-1, *plan.output_size, 3)
+    followed = recipe.video if recipe.video is not None and plan.kind == "video" else recipe
+    for position, frame in enumerate(frames):
+        write(tensor, frame, position, len(frames), followed, kernels)
+    return tensor

@@ -1,0 +1,102 @@
+"""Finds a model's processor settings among its JSON files, in a folder or on the hub."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from patchwire import _checks, _extras
+from patchwire.errors import InvalidArgument, Unavailable
+
+Settings = dict[str, Any]
+
+_IMAGE_FILE, _VIDEO_FILE = "preprocessor_config.json", "video_preprocessor_config.json"
+_NESTED_FILE, _MODEL_FILE = "processor_config.json", "config.json"
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFiles:
+    name: str
+    image: Settings
+    video: Settings
+    """The image processor's, where the model has none for video."""
+    model: Settings
+    """config.json, or empty."""
+    processor_class: str
+
+    @classmethod
+    def read(cls, name_or_folder: str | os.PathLike[str], revision: str | None = None) -> "ModelFiles":
+        if not isinstance(name_or_folder, str | os.PathLike):
+            raise _checks.refuse("the model", name_or_folder, "it must be a name on the hub, or a folder")
+        name = os.fsdecode(name_or_folder)
+        find = _finder(name, revision)
+
+        @cache
+        def read(file: str) -> Settings | None:
+            return _parsed(path) if (path := find(file)) else None
+
+        # Newer releases of transformers nest both processors in one file, and prefer that.
+        nested = read(_NESTED_FILE) or {}
+        image = _nested(nested, "image_processor", name) or read(_IMAGE_FILE)
+        if image is None:
+            message = f"{name} has no {_IMAGE_FILE}, and no image processor in a {_NESTED_FILE}: name a vision model"
+            raise InvalidArgument(message, "MODEL_NOT_FOUND")
+        video = _nested(nested, "video_processor", name) or read(_VIDEO_FILE) or image
+        processor_class = nested.get("processor_class") or image.get("processor_class") or ""
+        return cls(name, image, video, read(_MODEL_FILE) or {}, str(processor_class))
+
+
+def _finder(name: str, revision: str | None) -> Callable[[str], Path | None]:
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (never raises)
+    if name and os.path.isdir(path):  # noqa: PTH112
+        return lambda file: path / file if (path / file).exists() else None
+    if os.path.exists(path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):  # noqa: PTH110
+        rule = "it must be a folder that exists, or a name on the hub such as Qwen/Qwen2-VL-2B-Instruct"
+        raise InvalidArgument(f"the model is {name!r}, but {rule}", "MODEL_NOT_FOUND")
+    _extras.require("hub", f"reading {name} from the hub", "huggingface_hub")
+    return lambda file: _download(name, file, revision)
+
+
+def _download(name: str, file: str, revision: str | None) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        return Path(hf_hub_download(name, file, revision=revision))
+    except errors.LocalEntryNotFoundError as error:
+        # With no hub, what an earlier load cached is taken for the whole model, as transformers does.
+        if any(
+            isinstance(try_to_load_from_cache(name, each, revision=revision), str)
+            for each in (_IMAGE_FILE, _NESTED_FILE)
+        ):
+            return None
+        message = f"{name} is no folder, and the hub did not give it ({_cause(error)}): check the name and the network"
+        raise Unavailable(message, "HUB_UNAVAILABLE") from None
+    except errors.EntryNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        message = f"{name} is no folder, and the hub refused it ({_cause(error)}): check the name, or set HF_TOKEN"
+        raise InvalidArgument(message, "MODEL_NOT_FOUND") from None
+
+
+def _cause(error: Exception) -> str:
+    return str(error.__cause__ or error).strip().partition("\n")[0][:200]
+
+
+def _parsed(path: Path) -> Settings:
+    try:
+        settings = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InvalidArgument(f"cannot read {path} as JSON: {error}", "INVALID_RECIPE") from None
+    if not isinstance(settings, dict):
+        raise InvalidArgument(f"{path} holds {type(settings).__name__}, but it must hold an object", "INVALID_RECIPE")
+    return settings
+
+
+def _nested(settings: Settings, key: str, name: str) -> Settings | None:
+    if not isinstance(part := settings.get(key), dict | None):
+        raise _checks.refuse(f"{key} in the {_NESTED_FILE} of {name}", part, "it must be an object")
+    return part
