@@ -12,24 +12,26 @@ NATIVE := $(wildcard preprocessing/native/*)
 GENERATOR := $(VENV)/stub-generator
 PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 	--python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) protos/patchwire/v1/*.proto
-# torchvision and torchcodec need the full build of torch, which takes 6 GB.
-PEERS := $(VENV)/benchmark
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
-GPU := $(VENV)/gpu
-GPU_RUN := $(or $(GPU_PYTHON),$(GPU)/bin/python)
+GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test lint test-gpu benchmark benchmark-images benchmark-videos benchmark-reduction stubs install clean
+.PHONY: demo test lint test-gpu test-engines test-vllm test-sglang benchmark benchmark-models benchmark-images benchmark-videos benchmark-reduction stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
 
 test: lint
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
 
-test-gpu: $(if $(GPU_PYTHON),,$(GPU)/.installed)
+test-gpu: $(if $(GPU_PYTHON),,install $(VENV)/.test)
 	$(GPU_RUN) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA device")'
-	$(GPU_RUN) -m pytest -m gpu tests/reduction $(PYTEST_ARGS)
+	TRITON_INTERPRET=0 $(GPU_RUN) -m pytest -m gpu tests/reduction $(PYTEST_ARGS)
 	$(GPU_RUN) -m benchmarks.reduction --device cuda
+
+test-engines: test-vllm test-sglang
+
+test-vllm test-sglang: test-%: $(VENV)/%/.installed ffmpeg
+	$(VENV)/$*/bin/python -m pytest tests/engines/test_$*.py $(PYTEST_ARGS)
 
 lint: install $(VENV)/.test $(GENERATOR)/.installed
 	$(BIN)/ruff check .
@@ -44,15 +46,17 @@ lint: install $(VENV)/.test $(GENERATOR)/.installed
 	@diff -rq -x '*.proto' -x '__*' protos/patchwire $(GENERATOR)/out/patchwire \
 		|| { echo "The committed stubs are out of date: run make stubs"; exit 1; }
 
-benchmark: benchmark-images benchmark-videos benchmark-reduction
+benchmark: benchmark-images benchmark-models benchmark-videos benchmark-reduction
 
-benchmark-images: install $(PEERS)/.installed
-	$(PEERS)/bin/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
+benchmark-images: install $(VENV)/.benchmark
+	$(BIN)/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
 
-benchmark-videos: install $(PEERS)/.installed
-	@command -v ffmpeg >/dev/null || { echo "torchcodec needs FFmpeg's libraries: apt-get install ffmpeg"; exit 1; }
-	$(PEERS)/bin/python -m benchmarks.videos $(BENCHMARK_ARGS)
-	$(PEERS)/bin/python -m benchmarks.memory
+benchmark-models: install $(VENV)/vllm/.installed
+	$(VENV)/vllm/bin/python -m benchmarks.models $(BENCHMARK_ARGS)
+
+benchmark-videos: install $(VENV)/.benchmark ffmpeg
+	$(BIN)/python -m benchmarks.videos $(BENCHMARK_ARGS)
+	$(BIN)/python -m benchmarks.memory
 
 benchmark-reduction: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.reduction $(BENCHMARK_ARGS)
@@ -62,6 +66,9 @@ stubs: $(GENERATOR)/.installed
 
 install: $(VENV)/.installed
 	@scripts/install-turbojpeg $(BIN)/python
+
+ffmpeg:
+	@command -v ffmpeg >/dev/null || { echo "torchcodec needs FFmpeg's libraries: apt-get install ffmpeg"; exit 1; }
 
 clean:
 	rm -rf $(VENV) build dist demo-output *.egg-info preprocessing/patchwire/preprocessing/_kernels/*.so
@@ -80,11 +87,16 @@ $(VENV)/.test: $(VENV)/.created pyproject.toml
 	$(PIP) --group test
 	@touch $@
 
-# An environment of its own for the dependency group that the folder is named after.
-$(VENV)/%/.installed: $(VENV)/.created pyproject.toml setup.py $(NATIVE)
+$(VENV)/.benchmark: $(VENV)/.test
+	$(PIP) --group benchmark
+	@touch $@
+
+# Each engine pins its own torch, so each has an environment, of 6 to 9 GB.
+$(VENV)/vllm/.installed $(VENV)/sglang/.installed: $(VENV)/%/.installed: $(VENV)/.created pyproject.toml $(NATIVE)
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/$(PIP_INSTALL) 'pip>=25.1'
-	$(@D)/bin/$(PIP_INSTALL) --editable '.[server]' --group $*
+	$(@D)/bin/$(PIP_INSTALL) --no-warn-conflicts --editable '.[server]' --group $*
+	$(if $(filter sglang,$*),$(@D)/bin/$(PIP_INSTALL) --no-deps sglang==1.0.1)
 	@touch $@
 
 $(GENERATOR)/.installed: $(VENV)/.created

@@ -1,0 +1,67 @@
+"""SGLang's Inkling processor, with patchwire making the patches. Audio and the prompt stay SGLang's.
+
+PATCHWIRE_SERVER names a server, and without it the work is done in SGLang's process. PATCHWIRE_RECIPE names a
+recipe to use in place of the one that equals SGLang's own.
+"""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from sglang.srt.multimodal.inkling.image_processing import _load_image_bytes
+from sglang.srt.multimodal.processors.inkling import InklingMultimodalProcessor
+
+from patchwire import recipes
+from patchwire.client import Client
+from patchwire.engines._calls import process_all
+from patchwire.engines.sglang import inkling_recipe
+from patchwire.errors import InvalidArgument
+
+_PATCHES = "vision_patches_bthwc"
+_TIMEOUT_SECONDS = 120.0
+
+
+class PatchwireInklingProcessor(InklingMultimodalProcessor):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.inkling_processor.image_processor = _Patches(self.inkling_processor.image_processor.patch_size)
+
+    async def process_mm_data_async(self, *args: Any, **kwargs: Any) -> Any:
+        # SGLang's coroutine never yields, and so would hold up every other request while this one waits.
+        return await asyncio.to_thread(asyncio.run, super().process_mm_data_async(*args, **kwargs))
+
+
+class _Patches:
+    def __init__(self, patch_size: int) -> None:
+        self.patch_size = patch_size
+        address, named = os.environ.get("PATCHWIRE_SERVER"), os.environ.get("PATCHWIRE_RECIPE")
+        self._recipe = recipes.resolve(named) if named else inkling_recipe(patch_size)
+        if self._recipe.layout != recipes.Patches(patch_size):
+            message = f"PATCHWIRE_RECIPE is {named}, but the model takes Inkling patches of {patch_size} pixels"
+            raise InvalidArgument(message, "INVALID_RECIPE")
+        self._client = Client(address) if address else None
+
+    def preprocess(self, images: Sequence[Any], **_: object) -> dict[str, Any]:
+        # SGLang's loader stays in charge of which paths a request may name.
+        files = [_load_image_bytes(image) for image in images if not isinstance(image, Mapping)]
+        made = iter(process_all(self._client, files, self._recipe, _TIMEOUT_SECONDS))
+        parts = [self._ready(each) if isinstance(each, Mapping) else next(made).to_torch()[_PATCHES] for each in images]
+        counts = [len(part) for part in parts]
+        return {
+            _PATCHES: parts[0] if len(parts) == 1 else torch.cat(parts),
+            "num_patches": counts,
+            "num_tokens": counts,
+        }
+
+    def _ready(self, item: Mapping[str, Any]) -> torch.Tensor:
+        patches = item.get(_PATCHES) if item.get("format") == "processor_output" else None
+        form = (torch.bfloat16, 2, self.patch_size, self.patch_size, 3)
+        if not isinstance(patches, torch.Tensor) or not patches.numel() or (patches.dtype, *patches.shape[1:]) != form:
+            raise InvalidArgument(
+                f"an item of image_data must have the format processor_output, and {_PATCHES} of "
+                f"{self.patch_size} pixels in bfloat16: make it with inkling_item",
+                "INVALID_REQUEST",
+            )
+        return patches
