@@ -9,6 +9,7 @@ _MODULES = {
     "run": "patchwire.cli._run",
     "sample": "patchwire.cli._sample",
     "plan": "patchwire.cli._reports",
+    "verify": "patchwire.cli._verify",
     "info": "patchwire.cli._reports",
 }
 

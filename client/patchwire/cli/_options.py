@@ -4,11 +4,6 @@ from pathlib import Path
 
 import click
 
-from patchwire.recipes import PRESETS
-
-recipe = click.option(
-    "--recipe", "-r", required=True, help=f"A preset ({', '.join(PRESETS)}), or a TOML or JSON recipe file."
-)
 server = click.option(
     "--server",
     "--address",

@@ -53,7 +53,7 @@ class OutputFolder:
             preview_path.unlink(missing_ok=True)  # It would show the output that was replaced.
             if self._with_previews:
                 with _whole_or_not_at_all(preview_path) as partial:
-                    preview(result).save(partial, "PNG", compress_level=1)
+                    preview(result, self._recipe).save(partial, "PNG", compress_level=1)
         return tensors_path
 
     def _stem_for(self, name: Path, inputs: str) -> Path:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from patchwire.recipes import Patches
+from patchwire.recipes import Layout, MergedPatches, Patches, Planes, Recipe, Values
 from patchwire.results import Result
 
 _SHEET_WIDTH, _TILE_HEIGHT = 2048, 1024
@@ -19,27 +19,48 @@ _BACKGROUND, _INK, _GRID = (24, 24, 24), (235, 235, 235), (255, 220, 0)
 _Tile = tuple[NDArray[np.uint8], str]
 
 
-def preview(result: Result) -> Image.Image:
-    if result.plan.patch_grid is not None:
-        return _patches(result["vision_patches_bthwc"][:, 0], *result.plan.patch_grid)
+def preview(result: Result, recipe: Recipe) -> Image.Image:
     if "target_pixels" in result:
         return _sample(result)
-    frames = result["frames"]
-    if result.plan.kind == "image":
-        return Image.fromarray(frames[0])
-    tiles = [(frames[at], _caption(result, at)) for at in _spread(len(frames), _MAX_TILES)]
+    plan = result.plan
+    layout = (recipe.video if recipe.video and plan.kind == "video" else recipe).layout
+    shown = _spread(len(plan.frame_indices), _MAX_TILES) or [0]
+    pictures = [_picture(result, layout, position) for position in shown]
+    if plan.kind == "image":
+        return Image.fromarray(pictures[0])
+    tiles = [(picture, _caption(result, position)) for picture, position in zip(pictures, shown, strict=True)]
     return _sheet(tiles, columns=math.ceil(math.sqrt(len(tiles))))
 
 
-def _patches(patches: NDArray[Any], rows: int, columns: int) -> Image.Image:
-    size = patches.shape[1]
-    pixels = np.empty((rows, size, columns, size, 3), np.uint8)
-    for row, band in enumerate(patches.reshape(rows, columns, size, size, 3)):
-        pixels[row] = _to_bytes(band.swapaxes(0, 1).astype(np.float32) * Patches.std + Patches.mean)
-    if size > 2:
-        for lines in (pixels[:, 0], pixels[:, :, :, 0]):
+def _picture(result: Result, layout: Layout, position: int) -> NDArray[np.uint8]:
+    """One of the pictures in the result's first tensor, under the grid of its tokens."""
+    tensor, (rows, columns) = next(iter(result.values())), result.plan.patch_grid or (0, 0)
+    match layout:
+        case Patches(side):
+            bands = tensor[:, 0].reshape(rows, columns, side, side, 3).swapaxes(1, 2)
+            values = Values(rescale_factor=1 / 255, mean=Patches.mean, std=Patches.std)
+            return _with_grid(np.array([_restored(band, values) for band in bands]).reshape(rows * side, -1, 3), side)
+        case MergedPatches(values, side, merge, depth):
+            step = tensor.reshape(-1, rows // merge, columns // merge, merge, merge, 3, depth, side, side)
+            patches = step[position // depth, ..., position % depth, :, :].transpose(0, 2, 5, 1, 3, 6, 4)
+            return _with_grid(_restored(patches.reshape(rows * side, columns * side, 3), values), layout.token_side)
+        case Planes(values):
+            return _restored(tensor[position].transpose(1, 2, 0), values)
+    return np.asarray(tensor[position])
+
+
+def _restored(pixels: NDArray[Any], values: Values) -> NDArray[np.uint8]:
+    levels = pixels.astype(np.float32)
+    if not values.is_raw:
+        levels = (levels * np.array(values.std or 1) + np.array(values.mean or 0)) / (values.rescale_factor or 1)
+    return _to_bytes(levels / 255)
+
+
+def _with_grid(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    if side > 2:
+        for lines in (pixels[::side], pixels[:, ::side]):
             lines[...] = lines // 2 + np.array(_GRID, np.uint8) // 2
-    return Image.fromarray(pixels.reshape(rows * size, columns * size, 3))
+    return pixels
 
 
 def _sample(result: Result) -> Image.Image:
@@ -56,8 +77,8 @@ def _sample(result: Result) -> Image.Image:
 
 
 def _caption(result: Result, position: int) -> str:
-    index, seconds = result["frame_indices"][position], result["timestamps_seconds"][position]
-    return f"frame {index}" + ("" if math.isnan(seconds) else f", {seconds:.2f} s")
+    seconds = result["timestamps_seconds"][position] if "timestamps_seconds" in result else math.nan
+    return f"frame {result.plan.frame_indices[position]}" + ("" if math.isnan(seconds) else f", {seconds:.2f} s")
 
 
 def _sheet(tiles: Sequence[_Tile], columns: int) -> Image.Image:

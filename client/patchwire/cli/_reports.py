@@ -6,9 +6,9 @@ from dataclasses import asdict
 
 import click
 
-from patchwire import recipes
 from patchwire.cli import _options, describe
 from patchwire.cli._files import find_inputs
+from patchwire.cli._recipes import Choice, choosing_a_recipe
 from patchwire.client import Client
 from patchwire.errors import PatchwireError
 from patchwire.results import Plan
@@ -18,16 +18,16 @@ _MAX_LISTED_FRAMES = 40
 
 @click.command()
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
-@_options.recipe
+@choosing_a_recipe
 @_options.seed
 @_options.server
 @_options.timeout
 @_options.as_json
 def plan(
-    paths: tuple[str, ...], recipe: str, seed: int | None, server: str | None, timeout: float | None, as_json: bool
+    paths: tuple[str, ...], choice: Choice, seed: int | None, server: str | None, timeout: float | None, as_json: bool
 ) -> None:
     """Show the shapes that a recipe would give, without making them."""
-    resolved, inputs, failed = recipes.resolve(recipe), find_inputs(paths), False
+    resolved, inputs, failed = choice.recipe, find_inputs(paths), False
     with Client(server, workers=None if server else 1) as client:
         for each in inputs:
             try:
@@ -72,6 +72,8 @@ def _plan_rows(plan: Plan) -> dict[str, object]:
         "steps": "; ".join(plan.steps) or None,
         **{tensor.name: f"{tensor.dtype} {list(tensor.shape)}" for tensor in plan.tensors},
         "tokens": plan.num_tokens,
+        "values": "normalised" if plan.normalized else "raw, 0 to 255",
+        "fingerprint": plan.fingerprint,
         "warnings": "; ".join(plan.warnings) or None,
     }
 

@@ -6,17 +6,17 @@ from pathlib import Path
 import click
 from tqdm import tqdm
 
-from patchwire import recipes
 from patchwire.cli import _options, describe
 from patchwire.cli._files import find_inputs, identity
 from patchwire.cli._outputs import TENSORS, OutputFolder
+from patchwire.cli._recipes import Choice, choosing_a_recipe
 from patchwire.client import Client, Transport
 from patchwire.errors import PatchwireError
 
 
 @click.command()
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
-@_options.recipe
+@choosing_a_recipe
 @_options.out
 @_options.preview
 @_options.seed
@@ -25,7 +25,7 @@ from patchwire.errors import PatchwireError
 @_options.timeout
 def run(
     paths: tuple[str, ...],
-    recipe: str,
+    choice: Choice,
     out: Path,
     preview: bool,
     seed: int | None,
@@ -37,7 +37,7 @@ def run(
 
     A file that fails is listed at the end, and makes the exit status 1.
     """
-    resolved, inputs = recipes.resolve(recipe), find_inputs(paths)
+    resolved, inputs = choice.recipe, find_inputs(paths)
     failures = []
     with Client(server, transport) as client:
         outcomes = client.process_many((each.path for each in inputs), resolved, seed=seed, timeout=timeout)

@@ -1,0 +1,55 @@
+"""The options that choose a recipe: --recipe, or --model and its own."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, get_args
+
+import click
+
+from patchwire import recipes
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    recipe: recipes.Recipe
+    model: str | None
+    model_options: dict[str, Any]
+    """Those that were given, as arguments of `from_pretrained`."""
+
+
+def _one_of(words: object) -> click.Choice[str]:
+    return click.Choice(get_args(words), case_sensitive=False)
+
+
+_PRESETS = ", ".join(recipes.PRESETS)
+_MODEL_OPTIONS = ("resampler", "dtype", "max_tokens", "frame_rule", "fps")
+_OPTIONS = (
+    click.option("--recipe", "-r", help=f"A preset ({_PRESETS}), or a TOML or JSON recipe file."),
+    click.option("--model", "-m", help="In place of --recipe: a model's name on the hub, or its folder."),
+    click.option("--resampler", type=_one_of(recipes.Resampler), help="The model's backend.  [default: torchvision]"),
+    click.option("--dtype", type=_one_of(recipes.Dtype), help="The model's input; uint8 is raw.  [default: float32]"),
+    click.option("--max-tokens", type=int, metavar="N", help="Shrink what would give the model more tokens."),
+    click.option("--frame-rule", type=_one_of(recipes.FrameRule), help="Whose frames the model gets of a video."),
+    click.option("--fps", type=float, help="Frames a second that the model gets of a video."),
+)
+
+
+def choosing_a_recipe(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a `choice`."""
+
+    @functools.wraps(command)
+    def with_choice(recipe: str | None, model: str | None, **others: Any) -> None:
+        given = {name: value for name in _MODEL_OPTIONS if (value := others.pop(name)) is not None}
+        if model is not None and recipe is None:
+            chosen = recipes.from_pretrained(model, **given)
+        elif model is not None or recipe is None:
+            problem = "Missing option '--recipe'." if model is None else "Both were given."
+            raise click.UsageError(f"{problem} Give either --recipe or --model.")
+        elif given:
+            raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} goes with --model: a recipe has its own.")
+        else:
+            chosen = recipes.resolve(recipe)
+        command(choice=Choice(chosen, model, given), **others)
+
+    return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_choice)
