@@ -2,8 +2,10 @@
 
 import hashlib
 import io
+import threading
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING
 
 from patchwire.errors import InvalidArgument
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _DIGEST_BLOCK_BYTES = 1 << 20
+_SAMPLE_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,8 @@ class Source:
     """Set if the content is raw RGB: [H, W, 3] or [F, H, W, 3]."""
     frame_bytes: tuple[int, ...] = ()
     """Set if the content is a clip's frames as image files, end to end: the length of each."""
+    _lock: threading.Lock = field(default_factory=threading.Lock, compare=False, repr=False)
+    """The upload of a try that has failed may still be reading when the next one starts."""
 
     @classmethod
     def of(cls, data: bytes | memoryview, name: str = "") -> "Source":
@@ -39,11 +44,12 @@ class Source:
         if isinstance(self.content, bytes | memoryview):
             return self.content[offset : offset + length]
         try:
-            self.content.seek(offset)
-            data = self.content.read(length)
-            # An unbuffered file may give less than it has.
-            while len(data) < length and (more := self.content.read(length - len(data))):
-                data += more
+            with self._lock:
+                self.content.seek(offset)
+                data = self.content.read(length)
+                # An unbuffered file may give less than it has.
+                while len(data) < length and (more := self.content.read(length - len(data))):
+                    data += more
         except (OSError, ValueError) as error:
             raise InvalidArgument(f"cannot read {self.label}: {error}", "UNREADABLE_FILE") from None
         if len(data) < length:
@@ -61,6 +67,13 @@ class Source:
         for offset in range(0, self.size, _DIGEST_BLOCK_BYTES):
             state.update(self.read(offset, _DIGEST_BLOCK_BYTES))
         return state.digest()
+
+    def routing_key(self) -> str:
+        """Equal for equal content, and mostly different for other. It reads two small samples."""
+        middle, end = (
+            self.read(max(0, offset), _SAMPLE_BYTES) for offset in (self.size // 2, self.size - _SAMPLE_BYTES)
+        )
+        return f"{zlib.crc32(end, zlib.crc32(middle, self.size & 0xFFFFFFFF)):08x}"
 
     def open(self) -> IO[bytes]:
         """A reader with a position of its own."""

@@ -7,6 +7,7 @@ __all__ = [
     "InvalidArgument",
     "PatchwireError",
     "ResourceExhausted",
+    "Unauthenticated",
     "Unavailable",
 ]
 
@@ -15,6 +16,8 @@ class PatchwireError(Exception):
     """`code` is a gRPC status name, and `reason` a stable UPPER_SNAKE word for the cause."""
 
     code: str = "INTERNAL"
+    retry_after_seconds: float | None = None
+    """How long a full server asks to be left alone."""
 
     def __init__(self, message: str, reason: str | None = None, request_id: str = "") -> None:
         super().__init__(message)
@@ -34,6 +37,12 @@ class FailedPrecondition(PatchwireError):
     code = "FAILED_PRECONDITION"
 
 
+class Unauthenticated(PatchwireError):
+    """The server wants a token, or another one."""
+
+    code = "UNAUTHENTICATED"
+
+
 class Unavailable(PatchwireError):
     """The server or its worker is gone. Try again."""
 
@@ -41,7 +50,7 @@ class Unavailable(PatchwireError):
 
 
 class ResourceExhausted(PatchwireError):
-    """The server is out of memory or disk. Try again."""
+    """The server is full, or out of memory or disk. Try again."""
 
     code = "RESOURCE_EXHAUSTED"
 

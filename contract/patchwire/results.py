@@ -96,6 +96,7 @@ class Result(Mapping[str, NDArray[Any]]):
         transport: Literal["in_process", "shared_memory", "stream"] = "in_process",
         request_id: str = "",
         text: str = "",
+        cached: bool = False,
     ) -> None:
         self._stored = dict(stored)
         self._specs = {tensor.name: tensor for tensor in plan.tensors}
@@ -104,6 +105,7 @@ class Result(Mapping[str, NDArray[Any]]):
         self.transport = transport
         self.request_id = request_id
         self.text = text
+        self.cached = cached
 
     @property
     def warnings(self) -> tuple[str, ...]:

@@ -11,9 +11,12 @@ from google.protobuf.message import Message
 from patchwire import recipes
 from patchwire.errors import InvalidArgument
 from patchwire.recipes._pairs import pair_recipe
+from patchwire.recipes._recipe import preset
 from patchwire.v1 import preprocessing_pb2, recipe_pb2
 from patchwire.wire._fields import present, size_from_message, size_to_message
 
+MAX_SMALL_BYTES = 4096
+_MAX_RECIPE_BYTES = 4 << 20
 _FIELDS: Mapping[type, str] = {
     recipes.Frames: "frames",
     recipes.Patches: "patches",
@@ -63,6 +66,27 @@ def recipe_from_message(message: recipe_pb2.Recipe) -> recipes.Recipe:
         max_tokens=message.max_tokens if message.HasField("max_tokens") else None,
         video=recipe_from_message(message.video) if message.HasField("video") else None,
     )
+
+
+def requested_recipe(request: preprocessing_pb2.ProcessRequest | preprocessing_pb2.PlanRequest) -> recipes.Recipe:
+    if request.HasField("recipe"):
+        message = request.recipe.SerializeToString()
+        return (_kept if len(message) <= MAX_SMALL_BYTES else _parsed)(message)
+    if request.HasField("preset"):
+        return preset(request.preset)  # Not recipes.resolve, which would open a path.
+    presets = ", ".join(recipes.PRESETS)
+    raise InvalidArgument(f"the request has no recipe: set recipe, or preset to one of {presets}", "INVALID_RECIPE")
+
+
+def _parsed(message: bytes) -> recipes.Recipe:
+    if len(message) > _MAX_RECIPE_BYTES:
+        raise InvalidArgument(
+            f"the recipe has {len(message):,} bytes, and at most {_MAX_RECIPE_BYTES:,} are read", "INVALID_RECIPE"
+        )
+    return recipe_from_message(recipe_pb2.Recipe.FromString(message))
+
+
+_kept = lru_cache(maxsize=32)(_parsed)
 
 
 def pair_recipe_to_message(recipe: recipes.Recipe) -> preprocessing_pb2.SampleRequest:

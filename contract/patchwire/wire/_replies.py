@@ -18,6 +18,7 @@ from patchwire.wire._segment import Segment
 Response = (
     pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse | pb.ReduceResponse
 )
+_DTYPES = ("uint8", "int64", "bfloat16", "float16", "float32", "float64")
 LayOut = Callable[[NDArray[np.uint8], Plan], NDArray[Any]]
 """Makes the plan's first tensor, in memory of its own, from the pixels that were sent instead."""
 
@@ -43,7 +44,10 @@ def assemble(
         if response.HasField("header"):
             if batch is not None:
                 raise malformed("has a header inside a batch")
-            batch = _Batch(response.header, segment)
+            try:
+                batch = _Batch(response.header, segment)
+            except (ValueError, OverflowError, MemoryError) as error:
+                raise malformed(f"has a header that cannot be used ({error})") from None
         if chunk := response.chunk:
             _started(batch).add(chunk)
         if response.HasField("trailer"):
@@ -62,6 +66,9 @@ class _Batch:
         self._header = header
         self._plan = plan_from_message(header.plan)
         tensors, offsets = sent_tensors(header), header.shared_memory_offsets
+        for tensor in (*tensors, *self._plan.tensors):
+            if tensor.dtype not in _DTYPES or np.broadcast_shapes(tensor.stored_shape, tensor.shape) != tensor.shape:
+                raise ValueError(f"{tensor.name!r} is {tensor.dtype!r} {list(tensor.shape)}")
         self._stored: dict[str, NDArray[Any]] = {}
         self._unfilled: deque[NDArray[np.uint8]] = deque()
         if not offsets:
@@ -102,6 +109,7 @@ class _Batch:
             transport="shared_memory" if self._header.shared_memory_offsets else "stream",
             request_id=self._header.request_id,
             text=self._header.text,
+            cached=trailer.cached,
         )
 
 

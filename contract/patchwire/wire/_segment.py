@@ -5,16 +5,25 @@ byte with a memfd attached, and reads a token to put in its requests. The token 
 connection is open. In a reply of several batches the client sends a byte after reading each.
 """
 
+import itertools
 import mmap
 import os
 import sys
 import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 
 CAN_BE_SHARED = sys.platform == "linux" and hasattr(os, "memfd_create")
 TOKEN_BYTES = 16
+_ALIGNMENT = 64
 
 # A segment never shrinks, so one that a large result has grown is closed instead of kept.
 MAX_KEPT_BYTES = 512 << 20
+
+
+def aligned_offsets(lengths: Iterable[int]) -> list[int]:
+    """Where each tensor starts in a segment, and then where the last one's room ends."""
+    return [0, *itertools.accumulate(-(-length // _ALIGNMENT) * _ALIGNMENT for length in lengths)]
 
 
 def greeting(instance_id: str) -> bytes:
@@ -64,15 +73,25 @@ class Segment:
     def mapped_bytes(self) -> int:
         return len(self._mapped)
 
+    @property
+    def size_bytes(self) -> int:
+        return os.fstat(self.fileno()).st_size
+
     def view(self, offset: int, length: int) -> memoryview:
         """The mapping is kept between calls, since fresh pages cost more than the work that fills them."""
         end = offset + length
         if end > len(self._mapped):
-            if os.fstat(self.fileno()).st_size < end:
+            if self.size_bytes < end:
                 os.ftruncate(self.fileno(), end)
             flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
             self._mapped = memoryview(mmap.mmap(self.fileno(), end, flags))
         return self._mapped[offset:end]
+
+    def discard(self) -> None:
+        """Closes it, and frees its pages at once, although another process may still have it mapped."""
+        with suppress(AttributeError, OSError, ValueError), mmap.mmap(self.fileno(), 0) as whole:
+            whole.madvise(mmap.MADV_REMOVE)
+        self.close()
 
     def close(self) -> None:
         # The mapping goes with its last view.

@@ -17,7 +17,7 @@ from patchwire.preprocessing._frames import FrameReader, choose_frames, draw_at,
 from patchwire.preprocessing._geometry import Placement
 from patchwire.preprocessing._job import Job, Tensors
 from patchwire.preprocessing._kernels.interface import Pixels
-from patchwire.preprocessing._planning import placement_of, plan_output
+from patchwire.preprocessing._planning import admit, placement_of, plan_output
 from patchwire.recipes import Frames, MergedPatches, Planes
 from patchwire.results import Plan, Result
 
@@ -54,7 +54,7 @@ def _probe(source: Source, job: Job) -> Still | Clip:
 def _run_still(still: Still, job: Job) -> Result:
     placement = placement_of(still, job.recipe, job)
     planned = plan_output(still, placement, job)
-    job.limits.check_output(still.label, planned.output_bytes)
+    admit(still.label, [(still, placement)], planned.output_bytes, job)
     # A large output waits for the decode, so that a header alone cannot claim much memory.
     is_direct = _wants_pixels(job) and not placement.steps and planned.output_bytes <= _MAX_EARLY_BYTES
     pixels = None if is_direct else _decode(still, job)
@@ -112,7 +112,7 @@ def _batches(clip: Clip, indices: list[int], done: int, size: int, job: Job) -> 
         for start in range(done, len(indices), size):
             batch = indices[start : start + size]
             planned = plan_output(clip, placement, job, batch)
-            job.limits.check_output(clip.label, planned.output_bytes)
+            admit(clip.label, [(clip, placement)], planned.output_bytes, job, slots=1 + (size < len(indices)))
             (tensors, main), seconds = _allocate(planned, job), np.empty(len(batch))
             for frame, positions in reader.read(batch):
                 _put(main, frame.pixels, positions, len(batch), placement, job)

@@ -15,13 +15,14 @@ def choose_frames(clip: Clip, job: Job) -> list[int]:
     sampling = job.recipe.sampling
     try:
         if isinstance(sampling, EngineSampling):
+            job.limits.check_frames("the sampling", sampling.num_frames or 0)
             depth = _layouts.frames_per_step(job.recipe.layout)
             return _engine_sampling.choose(sampling, len(clip.times), clip.rate_for(sampling), depth, clip.label)
-        return _sampling.choose(sampling, clip.times, job.seed, clip.label)
-    except InvalidArgument:
-        if clip.is_counted:
+        return _sampling.choose(sampling, clip.times, job.seed, clip.label, job.limits)
+    except InvalidArgument as error:
+        if clip.is_counted or error.reason == "LIMIT_EXCEEDED":
             raise
-    clip.count()  # Nothing is refused on an estimate.
+    clip.count()  # No choice of frames is refused on an estimate.
     return choose_frames(clip, job)
 
 

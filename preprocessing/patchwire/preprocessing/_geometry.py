@@ -100,6 +100,13 @@ def is_vertical_first(resampler: Resampler, old: Size, new: Size) -> bool:
     return lost_rows > 0 and lost_rows > 2 * lost_columns
 
 
+def first_pass_size(placement: Placement, resampler: Resampler) -> Size:
+    """About what lies between the two passes, which can be far larger than the picture before or after."""
+    old, new, kept = placement.source, placement.resized, placement.kept.size
+    read = Size(*(math.ceil(length * part / whole) for length, part, whole in zip(old, kept, new, strict=True)))
+    return Size(kept.height, read.width) if is_vertical_first(resampler, old, new) else Size(read.height, kept.width)
+
+
 def _cover(source: Size, bucket: Size, filter: Filter) -> Placement:
     if bucket.height / source.height > bucket.width / source.width:
         resized = Size(bucket.height, int(source.width * bucket.height / source.height))

@@ -29,6 +29,8 @@ class Work:
     """Gives the memory that a batch is written to. It is asked again if the batch starts over."""
     checkpoint: Callable[[], None] = lambda: None
     """Called often during long work. It raises to stop the job."""
+    reserve: Callable[[int, bool], None] = lambda memory_bytes, is_long: None
+    """Told the most memory that the job will have at once, and whether it reads a video, before it does either."""
     _timings: dict[str, float] = field(default_factory=dict, init=False)
 
     @contextmanager
@@ -54,6 +56,8 @@ class Job(Work):
     limits: Limits = field(default_factory=Limits)
     stop_at_pixels: bool = False
     """Gives the resized pictures in place of the plan's first tensor, for the caller to lay out."""
+    admitted_bytes: int = field(default=0, init=False)
+    """What was reserved for the plan."""
     fingerprint: str = field(init=False)
     """That of the recipe which was asked for, whichever part of it is followed."""
 

@@ -10,6 +10,7 @@ from patchwire.recipes import Size
 class Limits:
     max_input_bytes: int = 8 << 30
     max_pixels: int = 256_000_000
+    max_frames: int = 1_000_000
     max_output_bytes: int = 4 << 30
 
     def check_input(self, subject: str, size_bytes: int) -> None:
@@ -17,6 +18,10 @@ class Limits:
 
     def check_pixels(self, subject: str, size: Size, remedy: str = "send a smaller picture") -> None:
         self._check("max_pixels", size.height * size.width, f"{subject} is {size} pixels", remedy)
+
+    def check_frames(self, subject: str, count: int) -> None:
+        if count > self.max_frames:
+            self._check("max_frames", count, f"{subject} has at least {count:,} frames", "cut it, or sample fewer")
 
     def check_output(self, subject: str, size_bytes: int) -> None:
         remedy = "sample fewer frames, resize them, or stream them in batches"

@@ -16,7 +16,7 @@ from patchwire.preprocessing._frames import FrameReader, choose_frames, draw, dr
 from patchwire.preprocessing._geometry import Placement, nearest_bucket
 from patchwire.preprocessing._job import Job, Tensors
 from patchwire.preprocessing._layouts import as_one_tile, dense
-from patchwire.preprocessing._planning import placement_of
+from patchwire.preprocessing._planning import admit, placement_of
 from patchwire.recipes import Cover, Fit, FrameSampling, Sampling, Size
 from patchwire.recipes._pairs import clip_length
 from patchwire.results import Plan, Result, TensorSpec
@@ -39,7 +39,7 @@ def run(source: Source, target: Source, reference: Source | None, text: str, job
         try:
             indices = _choose(sides[0].clip, sides[1].clip, job)
             planned = _plan(sides, indices, job)
-            job.limits.check_output("the sample", planned.output_bytes)
+            admit("the sample", [(side.clip, side.placement) for side in sides], planned.output_bytes, job)
             tensors = job.allocate(planned.tensors)
             _fill(tensors, sides, indices, job)
         except Miscounted:
@@ -67,6 +67,7 @@ def _choose(source: Clip, target: Clip, job: Job) -> list[int]:
     """The frames to store. A still clip stores one."""
     if job.recipe.sampling is None:
         return [0]
+    job.limits.check_frames("the sample", _length(job.recipe.sampling))
     if len(source.times) != len(target.times):
         source.count()
         target.count()

@@ -7,25 +7,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.errors import InvalidArgument
+from patchwire.preprocessing._limits import Limits
 from patchwire.recipes import FrameSampling, Sampling
 
 Times = NDArray[np.float64]
 """When each frame of a video is shown, in seconds."""
 
-_MAX_CHOSEN = 1 << 24
 _SAME_TIME_SECONDS = 1e-6
 # Matroska and FLV round times to a millisecond, which must not move a tick onto the frame before.
 _TICK_SLACK_SECONDS = 6e-4
 
 
-def choose(sampling: FrameSampling | None, times: Times, seed: int | None, label: str) -> list[int]:
+def choose(sampling: FrameSampling | None, times: Times, seed: int | None, label: str, limits: Limits) -> list[int]:
     if sampling is None:
         return list(range(len(times)))
+    if sampling.mode == "uniform_dup4":
+        limits.check_frames("num_frames", sampling.num_frames or 0)
     if sampling.indices is not None:
+        limits.check_frames("indices", len(sampling.indices))
         if (largest := max(sampling.indices)) >= len(times):
             raise _unfit(f"indices has {largest}, but {label} has {len(times)} frames: use 0 to {len(times) - 1}")
         return list(sampling.indices)
-    candidates = _within_time(sampling, times, label) if sampling.is_timed else np.arange(len(times))
+    candidates = _within_time(sampling, times, label, limits) if sampling.is_timed else np.arange(len(times))
     chosen: list[int] = candidates[_by_mode(sampling, len(candidates), seed)].tolist()
     return chosen
 
@@ -47,7 +50,6 @@ def semantic_frames(length: int) -> list[int]:
 def _by_mode(sampling: FrameSampling, total: int, seed: int | None) -> list[int]:
     count = sampling.num_frames or total
     if sampling.mode == "uniform_dup4":
-        _check_count("num_frames", count)
         return _orbit_views(count, sampling.window or count, total, seed)
     if total <= count:
         return list(range(total))
@@ -76,7 +78,7 @@ def _spread(count: int, total: int) -> list[int]:
     return [round(step * (total - 1) / (count - 1)) for step in range(count)]
 
 
-def _within_time(sampling: FrameSampling, times: Times, label: str) -> NDArray[np.intp]:
+def _within_time(sampling: FrameSampling, times: Times, label: str, limits: Limits) -> NDArray[np.intp]:
     if np.isnan(times).any():
         raise _unfit(f"{label} is frames with no times: use num_frames or indices, not fps or seconds")
     start = -math.inf if sampling.start_seconds is None else sampling.start_seconds
@@ -96,15 +98,9 @@ def _within_time(sampling: FrameSampling, times: Times, label: str) -> NDArray[n
     gaps = np.diff(times[inside])
     clock = np.concatenate([[0.0], np.cumsum(np.where(gaps < 0, typical, gaps))])
     duration = clock[-1] + min(typical, end - times[inside[-1]]) - 2 * _TICK_SLACK_SECONDS
-    _check_count(f"fps {sampling.fps}", duration * sampling.fps)
+    limits.check_frames(f"{label} at fps {sampling.fps}", math.ceil(min(duration * sampling.fps, 1e18)))
     ticks = np.arange(max(1, math.ceil(duration * sampling.fps))) / sampling.fps
     return inside[np.searchsorted(clock, ticks + _TICK_SLACK_SECONDS, side="right") - 1]
-
-
-def _check_count(cause: str, count: float) -> None:
-    if count > _MAX_CHOSEN:
-        message = f"{cause} asks for {count:,.0f} frames, but a request takes at most {_MAX_CHOSEN:,}: lower it"
-        raise InvalidArgument(message, "LIMIT_EXCEEDED")
 
 
 def _unfit(message: str) -> InvalidArgument:

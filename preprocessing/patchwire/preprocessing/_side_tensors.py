@@ -1,16 +1,19 @@
 """The small tensors beside the main one: which frames it holds, when they were, and its grid."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from patchwire.preprocessing import _layouts
-from patchwire.preprocessing._decode.kinds import Clip
 from patchwire.preprocessing._engine_sampling import ASSUMED_RATE
 from patchwire.preprocessing._job import Tensors
 from patchwire.preprocessing._layouts import dense
 from patchwire.recipes import Frames, Layout, MergedPatches, Recipe
 from patchwire.results import Plan, TensorSpec
+
+if TYPE_CHECKING:  # The SDK lists these tensors too, and has no decoders.
+    from patchwire.preprocessing._decode.kinds import Clip
 
 
 def specs(layout: Layout, frames: int) -> list[TensorSpec]:
@@ -34,7 +37,7 @@ def fill_grid(tensors: Tensors, layout: Layout, plan: Plan) -> None:
 
 
 def fill_times(
-    tensors: Tensors, recipe: Recipe, clip: Clip, batch: Sequence[int], seconds: Sequence[float], sampled: int
+    tensors: Tensors, recipe: Recipe, clip: "Clip", batch: Sequence[int], seconds: Sequence[float], sampled: int
 ) -> None:
     """`sampled` counts the frames of all the request's batches."""
     layout = recipe.layout

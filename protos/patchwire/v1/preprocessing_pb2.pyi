@@ -29,7 +29,7 @@ class SharedMemory(_message.Message):
     def __init__(self, token: _Optional[bytes] = ..., required: bool = ...) -> None: ...
 
 class ProcessRequest(_message.Message):
-    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory", "accept_pixels")
+    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory", "accept_pixels", "skip_cache")
     MEDIA_FIELD_NUMBER: _ClassVar[int]
     PRESET_FIELD_NUMBER: _ClassVar[int]
     RECIPE_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class ProcessRequest(_message.Message):
     BATCH_FRAMES_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    SKIP_CACHE_FIELD_NUMBER: _ClassVar[int]
     media: Media
     preset: str
     recipe: _recipe_pb2.Recipe
@@ -46,7 +47,8 @@ class ProcessRequest(_message.Message):
     batch_frames: int
     shared_memory: SharedMemory
     accept_pixels: bool
-    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., accept_pixels: bool = ...) -> None: ...
+    skip_cache: bool
+    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., accept_pixels: bool = ..., skip_cache: bool = ...) -> None: ...
 
 class ProcessResponse(_message.Message):
     __slots__ = ("header", "chunk", "trailer")
@@ -91,7 +93,7 @@ class Header(_message.Message):
     def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., pixels: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
 
 class Trailer(_message.Message):
-    __slots__ = ("timings",)
+    __slots__ = ("timings", "cached")
     class TimingsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -100,8 +102,10 @@ class Trailer(_message.Message):
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     TIMINGS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_FIELD_NUMBER: _ClassVar[int]
     timings: _containers.ScalarMap[str, float]
-    def __init__(self, timings: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    cached: bool
+    def __init__(self, timings: _Optional[_Mapping[str, float]] = ..., cached: bool = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("name", "dtype", "shape", "stored_shape")

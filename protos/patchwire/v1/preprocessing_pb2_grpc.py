@@ -29,7 +29,8 @@ class PreprocessingServiceStub(object):
     """Turns encoded images and videos into tensors.
 
     Errors carry a google.rpc.ErrorInfo with the domain "patchwire". A request that can never
-    succeed is INVALID_ARGUMENT; UNAVAILABLE and RESOURCE_EXHAUSTED mean try again.
+    succeed is INVALID_ARGUMENT; UNAVAILABLE and RESOURCE_EXHAUSTED mean try again, after the delay of a
+    google.rpc.RetryInfo if there is one.
     """
 
     def __init__(self, channel):
@@ -84,7 +85,8 @@ class PreprocessingServiceServicer(object):
     """Turns encoded images and videos into tensors.
 
     Errors carry a google.rpc.ErrorInfo with the domain "patchwire". A request that can never
-    succeed is INVALID_ARGUMENT; UNAVAILABLE and RESOURCE_EXHAUSTED mean try again.
+    succeed is INVALID_ARGUMENT; UNAVAILABLE and RESOURCE_EXHAUSTED mean try again, after the delay of a
+    google.rpc.RetryInfo if there is one.
     """
 
     def Process(self, request, context):
@@ -198,7 +200,8 @@ class PreprocessingService(object):
     """Turns encoded images and videos into tensors.
 
     Errors carry a google.rpc.ErrorInfo with the domain "patchwire". A request that can never
-    succeed is INVALID_ARGUMENT; UNAVAILABLE and RESOURCE_EXHAUSTED mean try again.
+    succeed is INVALID_ARGUMENT; UNAVAILABLE and RESOURCE_EXHAUSTED mean try again, after the delay of a
+    google.rpc.RetryInfo if there is one.
     """
 
     @staticmethod

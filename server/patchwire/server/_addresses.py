@@ -12,26 +12,39 @@ from patchwire.wire._segment import unix_path
 
 
 @contextmanager
-def bind(server: grpc.aio.Server, address: str) -> Iterator[str]:
-    """Gives the address as clients write it: port 0 becomes the port that was chosen."""
+def bind(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredentials | None, mode: int) -> Iterator[str]:
+    """Gives the address as clients write it: port 0 becomes the port that was chosen.
+
+    A Unix socket has the permissions `mode`, and no TLS.
+    """
     path = unix_path(address)
-    host, _, port = address.rpartition(":")
+    host = ""
     if path is not None:
         require_free(path)
-    elif not (host and port.isdecimal() and int(port) < 65536):
-        raise cannot_listen(address, "write it as HOST:PORT or unix:PATH")
+    else:
+        host, _ = split_host_and_port(address)
     try:
-        chosen = server.add_insecure_port(address)
+        is_plain = credentials is None or path is not None
+        chosen = server.add_insecure_port(address) if is_plain else server.add_secure_port(address, credentials)  # type: ignore[arg-type]
     except RuntimeError:
         cause = "the port is in use, or the host is not this machine"
         if path is not None:
             cause = "its folder is missing or not writable, or the path is over 100 bytes long"
         raise cannot_listen(address, f"{cause}. Choose another with --listen") from None
     try:
+        if path:
+            Path(path).chmod(mode)
         yield address if path else f"{host}:{chosen}"
     finally:
         if path:
             Path(path).unlink(missing_ok=True)
+
+
+def split_host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise cannot_listen(address, "write it as HOST:PORT or unix:PATH")
+    return host, int(port)
 
 
 def require_free(path: str) -> None:

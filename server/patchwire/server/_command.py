@@ -1,72 +1,129 @@
 """The `serve` command."""
 
-import logging
 import os
+import re
+import sys
 from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 import click
 
+from patchwire._tokens import read_tokens
 from patchwire.errors import PatchwireError
 from patchwire.preprocessing._limits import Limits
-from patchwire.server._cores import usable_cores
-from patchwire.server._settings import Settings
+from patchwire.server import _logs
+from patchwire.server._cgroups import usable_cores, usable_memory
+from patchwire.server._memory import default_budget
+from patchwire.server._settings import Capacity, Security, Settings
 
 _DEFAULTS = Limits()
+_MAX_CACHE_BYTES = 256 << 20
+_UNITS = {"": 1, **{unit: 1000 ** (power + 1) for power, unit in enumerate("kmgt")}}
+_UNITS |= {f"{unit}i": 1024 ** (power + 1) for power, unit in enumerate("kmgt")}
+
+_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 
-def _flag(name: str, help: str, **options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+class _Amount(click.IntRange):
+    """Takes 512Mi and 4GB too."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if match := re.fullmatch(r"(\d{1,30}(?:\.\d+)?) ?([kmgt]i?)b?", str(value).strip().lower()):
+            value = int(float(match[1]) * _UNITS[match[2]])
+        return min(super().convert(value, param, ctx), 2**63)
+
+
+def _flag(name: str, help: str, **options: Any) -> _Decorator:
     variable = "PATCHWIRE_" + name.split("/")[0].removeprefix("--").replace("-", "_").upper()
     options.setdefault("show_default", True)
     return click.option(name, envvar=variable, show_envvar=True, help=help, **options)
 
 
-def _word(name: str, help: str, *words: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def _word(name: str, help: str, *words: str) -> _Decorator:
     return _flag(name, help, type=click.Choice(words, case_sensitive=False), default=words[0])
 
 
-def _within_64_bits(context: click.Context, flag: click.Parameter, value: int) -> int:
-    return min(value, 2**63)
+def _limit(name: str, help: str, least: int = 1, **options: Any) -> _Decorator:
+    return _flag(name, help, type=_Amount(min=least), metavar="N", **options)
 
 
-def _limit(name: str, help: str, default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return _flag(name, help, type=click.IntRange(min=1), callback=_within_64_bits, default=default, metavar="N")
+def _seconds(name: str, help: str, default: int, least: int = 1) -> _Decorator:
+    return _flag(name, help, type=click.IntRange(least, 10**7), default=default, metavar="N")
+
+
+def _file(name: str, help: str) -> _Decorator:
+    return _flag(name, help, type=click.Path(dir_okay=False, path_type=Path))
+
+
+def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
+    if not re.fullmatch("0?[0-7]{3}", value.strip()):
+        raise click.BadParameter(f"{value!r} is not three octal digits, such as 660.")
+    return int(value, 8)
 
 
 @click.command()
 @_flag("--listen", "HOST:PORT or unix:PATH. Repeat it for several.", multiple=True, default=["127.0.0.1:50051"])
+@_flag("--socket-mode", "The permissions of Unix sockets.", default="666", callback=_mode)
+@_flag("--health-listen", "HOST:PORT for gRPC health alone, without TLS.", metavar="ADDRESS")
+@_flag("--metrics-listen", "HOST:PORT for Prometheus.", metavar="ADDRESS")
 @_flag("--workers", "Worker processes.", type=click.IntRange(min=1), show_default="one for each usable core")
 @_flag("--device", "Where video is reduced: cpu, or a torch device such as cuda or cuda:1.", default="cpu")
 @_flag("--shared-memory/--no-shared-memory", "Offer shared memory to clients on this host.", default=True)
 @_word("--kernels", "The resize and patch kernels. All give the same bytes.", "auto", "avx2", "portable", "plain")
 @_word("--jpeg-decoder", "Both give the same bytes.", "auto", "turbojpeg", "pillow")
-@_limit("--max-input-bytes", "The largest upload.", _DEFAULTS.max_input_bytes)
-@_limit("--max-pixels", "The largest picture or frame, before and after a resize.", _DEFAULTS.max_pixels)
-@_limit("--max-output-bytes", "The largest result, or batch of a stream.", _DEFAULTS.max_output_bytes)
+@_limit("--max-input-bytes", "The largest upload.", default=_DEFAULTS.max_input_bytes)
+@_limit("--max-pixels", "The largest picture or frame, before and after a resize.", default=_DEFAULTS.max_pixels)
+@_limit("--max-frames", "The most frames in a video, or taken from one.", default=_DEFAULTS.max_frames)
+@_limit("--max-output-bytes", "The largest result, or batch of a stream.", default=_DEFAULTS.max_output_bytes)
+@_limit("--memory-budget", "Bytes that all requests together may use.", show_default="from the cgroup's limit")
+@_limit("--max-queue", "Pictures that may wait, and as many videos.", least=0, default=256)
+@_limit("--cache-bytes", "Results kept for equal requests; 0 for none.", least=0, show_default="up to 256Mi")
+@_seconds("--stall-seconds", "How long a worker or a client may make no progress.", 60)
+@_seconds("--max-request-seconds", "How long a call may take in all.", 3600)
+@_seconds("--drain-delay-seconds", "How long new calls are still taken after SIGTERM.", 0, least=0)
+@_seconds("--drain-seconds", "How long running calls then get to finish.", 20, least=0)
+@_file("--tls-cert", "The server's certificate chain, in PEM. TCP addresses then take only TLS.")
+@_file("--tls-key", "Its private key.")
+@_file("--tls-client-ca", "Take only clients with a certificate that this authority signed.")
+@_flag("--token", "Take only calls with this bearer token. Prefer the variable, which ps does not show.")
+@_file("--token-file", "The same for each line of this file.")
 @_word("--log-level", "The least severe messages to log.", "info", "debug", "warning", "error")
+@_flag("--log-format", "Of log lines.", type=click.Choice(_logs.FORMATS, False), show_default="text on a terminal")
 @click.option("--private-to", type=int, hidden=True)
-def serve(
-    listen: tuple[str, ...],
-    workers: int | None,
-    device: str,
-    shared_memory: bool,
-    kernels: str,
-    jpeg_decoder: str,
-    log_level: str,
-    private_to: int | None,
-    **limits: int,
-) -> None:
+def serve(listen: tuple[str, ...], kernels: str, jpeg_decoder: str, **flags: Any) -> None:
     """Run the server until SIGINT or SIGTERM."""
-    logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(message)s")
+    flags["log_format"] = flags["log_format"] or ("text" if sys.stderr.isatty() else "json")
+    _logs.configure(flags["log_level"], flags["log_format"])
     # Workers inherit these, and read them as in-process preprocessing does.
     os.environ.update(PATCHWIRE_KERNELS=kernels, PATCHWIRE_JPEG_DECODER=jpeg_decoder)
-    addresses = tuple(address for value in listen for address in value.split(",") if address)
-    device = device.strip().lower() or "cpu"
-    settings = Settings(addresses, workers or usable_cores(), device, shared_memory, Limits(**limits), private_to)
+    os.environ.pop("PATCHWIRE_TOKEN", None)
+    # gRPC's own lines are not JSON, and can quote what a client sent.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
     from patchwire.server._lifecycle import run
 
     try:
-        run(settings)
+        run(_settings(tuple(address for value in listen for address in value.split(",") if address), flags))
     except PatchwireError as error:
         raise click.ClickException(str(error)) from None
+
+
+def _settings(listen: tuple[str, ...], flags: dict[str, Any]) -> Settings:
+    def take(kind: Any) -> Any:
+        return kind(**{field.name: flags.pop(field.name) for field in fields(kind)})
+
+    memory, token, token_file = usable_memory(), flags.pop("token"), flags.pop("token_file")
+    if flags["private_to"] is not None:
+        # Its folder is its guard, and variables meant for another server must not give it ports or passwords.
+        flags |= dict.fromkeys(("tls_cert", "tls_key", "tls_client_ca", "health_listen", "metrics_listen"))
+        flags |= {"drain_delay_seconds": 0, "drain_seconds": 0.5, "cache_bytes": flags["cache_bytes"] or 0}
+        token = token_file = None
+    flags["tokens"] = read_tokens(token, token_file)
+    flags["workers"] = flags["workers"] or usable_cores()
+    flags["device"] = flags["device"].strip().lower() or "cpu"
+    if flags["cache_bytes"] is None:
+        flags["cache_bytes"] = min(_MAX_CACHE_BYTES, memory // 16)
+    flags["memory_budget"] = flags["memory_budget"] or default_budget(memory, flags["workers"], flags["cache_bytes"])
+    return Settings(listen=listen, limits=take(Limits), capacity=take(Capacity), security=take(Security), **flags)

@@ -10,6 +10,9 @@ import struct
 PREFIX = struct.Struct("<BQI")
 """The kind, the id of the job's output segment or 0, and the payload's length."""
 
+NEED = struct.Struct("<Q?")
+"""The payload of Kind.NEED: bytes of memory, and whether the job is long."""
+
 MAX_DESCRIPTORS = 8
 
 
@@ -21,14 +24,19 @@ class Kind(enum.IntEnum):
     REDUCE = enum.auto()
     RELEASE = enum.auto()
     """The oldest batch has been read, so its memory may be written again."""
+    GRANT = enum.auto()
     CANCEL = enum.auto()
 
-    # From a worker. LAST and ERROR end a job.
+    # From a worker.
     READY = enum.auto()
+    ALIVE = enum.auto()
+    NEED = enum.auto()
+    """The worker waits for GRANT or CANCEL."""
     BATCH = enum.auto()
     LAST = enum.auto()
     ERROR = enum.auto()
 
 
-NOTICES = (Kind.RELEASE, Kind.CANCEL)
+ENDINGS = (Kind.LAST, Kind.ERROR)
+NOTICES = (Kind.RELEASE, Kind.GRANT, Kind.CANCEL)
 """Whatever else goes to a worker is a job."""

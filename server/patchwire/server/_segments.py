@@ -8,6 +8,7 @@ import secrets
 import socket
 from collections.abc import Coroutine
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,11 +19,13 @@ _log = logging.getLogger(__name__)
 
 _MAX_SEGMENTS = 8192
 _HANDSHAKE_SECONDS = 10.0
+_HARMLESS_SEALS = 0x01 | 0x20  # F_SEAL_SEAL and F_SEAL_EXEC.
 
 
 class LentSegments:
-    def __init__(self, instance_id: str) -> None:
-        self.instance_id = instance_id
+    def __init__(self, instance_id: str, max_kept_bytes: int) -> None:
+        self.instance_id, self._max_kept_bytes = instance_id, max_kept_bytes
+        self._sizes: dict[int, int] = {}
         self.is_listening = False
         self._outlets: dict[bytes, SharedOutlet] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -37,10 +40,10 @@ class LentSegments:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._cleanup.close()
 
-    def listen(self, addresses: list[str]) -> None:
+    def listen(self, addresses: list[str], mode: int) -> None:
         for name in {socket_beside(address) or abstract_socket(self.instance_id) for address in addresses}:
             try:
-                self._spawn(self._accept(self._bind(name)))
+                self._spawn(self._accept(self._bind(name, mode)))
                 self.is_listening = True
             except OSError as error:
                 _log.warning("No shared memory at %r, so replies will be streamed: %s", name, error)
@@ -48,7 +51,7 @@ class LentSegments:
     def find(self, token: bytes) -> SharedOutlet | None:
         return self._outlets.get(token)
 
-    def _bind(self, name: str) -> socket.socket:
+    def _bind(self, name: str, mode: int) -> socket.socket:
         listener = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
         is_file = not name.startswith("\0")
         if is_file and Path(name).is_socket():
@@ -56,6 +59,7 @@ class LentSegments:
         listener.bind(name)
         if is_file:
             self._cleanup.callback(Path(name).unlink, missing_ok=True)
+            Path(name).chmod(mode)
         listener.listen(socket.SOMAXCONN)
         listener.setblocking(False)
         return listener
@@ -86,7 +90,7 @@ class LentSegments:
             connection.send(greeting(self.instance_id))
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await _readable(connection)
-            outlet = self._outlets[token] = SharedOutlet(_receive_segment(connection))
+            outlet = self._outlets[token] = SharedOutlet(_receive_segment(connection), partial(self._weigh, connection))
             try:
                 connection.send(token)
                 while True:
@@ -96,15 +100,28 @@ class LentSegments:
                     outlet.note_batches_read(len(receipts))
             finally:
                 del self._outlets[token]
+                self._sizes.pop(outlet.id, None)
                 outlet.withdraw()
+
+    def _weigh(self, connection: socket.socket, outlet: SharedOutlet) -> None:
+        """A segment's pages count against whoever wrote them. Past a bound we hang up, and the SDK frees it."""
+        if (size := outlet.segment.size_bytes) == self._sizes.get(outlet.id):
+            return
+        self._sizes[outlet.id] = size
+        if sum(self._sizes.values()) > self._max_kept_bytes:
+            del self._sizes[outlet.id]
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
 
 def _receive_segment(connection: socket.socket) -> Segment:
     _, fds, _, _ = socket.recv_fds(connection, 1, 1)
     try:
         # Only a memfd has seals, so this also keeps out real files, pipes and devices.
-        if len(fds) != 1 or not fcntl.fcntl(fds[0], fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
-            raise OSError("a segment must be one memfd, sealed against shrinking")
+        if len(fds) != 1 or fcntl.fcntl(fds[0], fcntl.F_GET_SEALS) & ~_HARMLESS_SEALS != fcntl.F_SEAL_SHRINK:
+            raise OSError("a segment must be one memfd, sealed against shrinking and not against growing or writing")
+        if fcntl.fcntl(fds[0], fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND) != os.O_RDWR:
+            raise OSError("a segment must be open for reading and writing")
         return Segment(os.dup(fds[0]))
     finally:
         for fd in fds:

@@ -1,17 +1,66 @@
-"""What a server is started with."""
+"""What a server and its workers are started with."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from patchwire.preprocessing._limits import Limits
 
 
 @dataclass(frozen=True, slots=True)
+class Capacity:
+    """Bounds on all requests together, and on how long one may take."""
+
+    memory_budget: int
+    max_queue: int
+    cache_bytes: int
+    stall_seconds: int
+    max_request_seconds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Security:
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    tokens: tuple[str, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Settings:
     listen: tuple[str, ...]
+    socket_mode: int
+    health_listen: str | None
+    metrics_listen: str | None
     workers: int
     device: str
     """Either "cpu", or the torch device of the one worker that reduces video."""
     shared_memory: bool
     limits: Limits
+    capacity: Capacity
+    security: Security
+    drain_delay_seconds: float
+    drain_seconds: float
+    log_level: str
+    log_format: str
     private_to: int | None
     """The id of a parent process. The server stops when that does, and removes its socket's folder."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class WorkerSettings:
+    limits: Limits
+    device: str
+    allowance_bytes: int
+    """What a job may use without asking the server."""
+    heartbeat_seconds: float
+    log_level: str
+    log_format: str
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> "WorkerSettings":
+        fields = json.loads(text)
+        return cls(limits=Limits(**fields.pop("limits")), **fields)

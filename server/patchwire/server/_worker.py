@@ -3,44 +3,49 @@
 import ctypes
 import gc
 import io
-import json
 import logging
+import os
 import signal
 import socket
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
-from functools import lru_cache
+from contextlib import ExitStack, suppress
 from importlib.metadata import version
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
 from PIL import Image
 
 from patchwire import recipes
 from patchwire._source import Source
-from patchwire.errors import InvalidArgument, PatchwireError, ResourceExhausted
+from patchwire.errors import PatchwireError, ResourceExhausted
 from patchwire.preprocessing import _chain, _kernels, _samples, _scratch
 from patchwire.preprocessing._decode import jpeg
 from patchwire.preprocessing._job import Job, Work
 from patchwire.preprocessing._limits import Limits
-from patchwire.recipes._recipe import preset
-from patchwire.server import _heap
+from patchwire.server import _heap, _logs
 from patchwire.server._link import Kind
+from patchwire.server._settings import WorkerSettings
 from patchwire.server._worker_link import ServerLink
 from patchwire.server._worker_output import Mappings, Output
 from patchwire.server._worker_reducer import Reducer
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.v1 import recipe_pb2
-from patchwire.wire import error_to_status, plan_to_message, recipe_from_message
+from patchwire.wire import error_to_status, plan_to_message
 from patchwire.wire._media import media_from_message
-from patchwire.wire._recipes import pair_recipe_from_message
+from patchwire.wire._recipes import pair_recipe_from_message, requested_recipe
 from patchwire.wire._videos import packing_from_message
 
 _log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 1.0
 _PR_SET_PDEATHSIG = 1
+_REQUESTS: dict[Kind, Any] = {
+    Kind.PLAN: pb.PlanRequest,
+    Kind.PROCESS: pb.ProcessRequest,
+    Kind.SAMPLE: pb.SampleRequest,
+    Kind.REDUCE: pb.Reduction,
+}
 
 
 class Worker:
@@ -55,39 +60,41 @@ class Worker:
             self._answer(*self._link.next_job())
 
     def _answer(self, kind: Kind, request: bytes, segment_id: int, fds: list[int]) -> None:
+        message = _REQUESTS[kind].FromString(request)
         with ExitStack() as opened:
             output = Output(self._mappings.get(segment_id, fds.pop(0)), self._link) if segment_id else None
             uploads = iter([opened.enter_context(io.FileIO(fd)) for fd in fds])
             try:
                 if output is None:
-                    last = self._plan(pb.PlanRequest.FromString(request), uploads)
+                    last = self._plan(message, uploads)
                 elif kind == Kind.SAMPLE:
-                    last = self._sample(pb.SampleRequest.FromString(request), uploads, output)
+                    last = self._sample(message, uploads, output)
                 elif kind == Kind.REDUCE:
-                    last = self._reduce(pb.Reduction.FromString(request), next(uploads), output)
+                    last = self._reduce(message, next(uploads), output)
                 else:
-                    last = self._process(pb.ProcessRequest.FromString(request), uploads, output)
+                    last = self._process(message, uploads, output)
             except Exception as error:
-                self._link.send(Kind.ERROR, error_to_status(_as_reported(error)).SerializeToString())
+                self._link.send(
+                    Kind.ERROR, error_to_status(_as_reported(error, message.request_id)).SerializeToString()
+                )
             else:
                 self._link.send(Kind.LAST, last)
         self._mappings.trim()
 
     def _plan(self, request: pb.PlanRequest, uploads: Iterator[IO[bytes]]) -> bytes:
-        plan = _chain.plan(_source(request.media, uploads), self._job(request, _recipe(request)))
+        plan = _chain.plan(_source(request.media, uploads), self._job(request, requested_recipe(request)))
         return pb.PlanResponse(plan=plan_to_message(plan)).SerializeToString()
 
     def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
-        job = self._job(request, _recipe(request))
+        job = self._job(request, requested_recipe(request))
         job.allocate, job.stop_at_pixels = output.allocate, request.accept_pixels
         results = _chain.run(_source(request.media, uploads), job, request.batch_frames)
         return output.send(results, request.request_id, is_batched=request.batch_frames > 0)
 
     def _reduce(self, request: pb.Reduction, upload: IO[bytes], output: Output) -> bytes:
         packing = packing_from_message(request)
-        results = self._reducer.run(
-            upload, packing, Work(allocate=output.allocate, checkpoint=self._link.check_for_cancel)
-        )
+        self._link.reserve(packing.largest_batch_bytes * (2 if packing.is_batched else 1), is_long=True)
+        results = self._reducer.run(upload, packing, Work(allocate=output.allocate, checkpoint=self._link.checkpoint))
         return output.send(results, request.request_id, is_batched=packing.is_batched)
 
     def _sample(self, request: pb.SampleRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
@@ -99,7 +106,7 @@ class Worker:
 
     def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
         seed = request.seed if request.HasField("seed") else None
-        return Job(recipe, seed, self._limits, checkpoint=self._link.check_for_cancel)
+        return Job(recipe, seed, self._limits, checkpoint=self._link.checkpoint, reserve=self._link.reserve)
 
     def _give_memory_back(self) -> None:
         self._mappings.clear()
@@ -114,26 +121,12 @@ def _source(media: pb.Media, uploads: Iterator[IO[bytes]], name: str = "") -> So
     return media_from_message(media, next(uploads) if media.HasField("upload_bytes") else None)
 
 
-def _recipe(request: pb.ProcessRequest | pb.PlanRequest) -> recipes.Recipe:
-    if request.HasField("recipe"):
-        return _parsed_recipe(request.recipe.SerializeToString())
-    if request.HasField("preset"):
-        return preset(request.preset)  # Not recipes.resolve, which would open a path.
-    presets = ", ".join(recipes.PRESETS)
-    raise InvalidArgument(f"the request has no recipe: set recipe, or preset to one of {presets}", "INVALID_RECIPE")
-
-
-@lru_cache(maxsize=8)
-def _parsed_recipe(message: bytes) -> recipes.Recipe:
-    return recipe_from_message(recipe_pb2.Recipe.FromString(message))
-
-
-def _as_reported(error: Exception) -> PatchwireError:
+def _as_reported(error: Exception, request_id: str) -> PatchwireError:
     if isinstance(error, PatchwireError):
         return error
     if isinstance(error, MemoryError):
         return ResourceExhausted("the worker ran out of memory: try again, or ask for less", "OUT_OF_MEMORY")
-    _log.error("A job failed", exc_info=error)
+    _log.error("A job failed", exc_info=error, extra=_logs.fields(request_id=request_id))
     return PatchwireError(f"the worker failed ({type(error).__name__}): the server's log has the details")
 
 
@@ -146,24 +139,37 @@ def _abilities(reducer: Reducer) -> pb.InfoResponse:
     )
 
 
-def main(messages_fd: str, descriptors_fd: str, limits: str, device: str) -> None:
-    # Ctrl-C reaches the whole process group, and the server ends its workers once it has drained.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _silence_libraries(settings: WorkerSettings) -> None:
+    """Decoders write what they find in a file to standard error, so the log moves to a descriptor of its own."""
+    log = os.fdopen(os.dup(2), "w")
+    _logs.configure(settings.log_level, settings.log_format, log)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+
+
+def main(messages_fd: str, descriptors_fd: str, settings_json: str) -> None:
+    # These can reach the whole process group, and the server ends its workers once it has drained.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):  # If memory does run out, the kernel is to take a worker and not the server.
+        Path("/proc/self/oom_score_adj").write_text("1000")
     _heap.keep_freed_memory()
     Image.MAX_IMAGE_PIXELS = None  # The server's own limit stands in for it.
     warnings.filterwarnings("ignore", module="PIL")  # Remarks on a client's metadata are not for the log.
 
-    link = ServerLink(socket.socket(fileno=int(messages_fd)), socket.socket(fileno=int(descriptors_fd)))
+    settings = WorkerSettings.from_json(settings_json)
+    link = ServerLink(socket.socket(fileno=int(messages_fd)), socket.socket(fileno=int(descriptors_fd)), settings)
     try:
-        reducer = Reducer(device)
+        reducer = Reducer(settings.device)
         link.send(Kind.READY, _abilities(reducer).SerializeToString())
     except PatchwireError as error:
         link.send(Kind.ERROR, error_to_status(error).SerializeToString())
         return
+    _silence_libraries(settings)
     gc.freeze()
-    Worker(link, Limits(**json.loads(limits)), reducer).run()
+    Worker(link, settings.limits, reducer).run()
 
 
 if __name__ == "__main__":

@@ -2,14 +2,18 @@
 
 import select
 import socket
+import time
 
 from patchwire.errors import Cancelled
-from patchwire.server._link import MAX_DESCRIPTORS, NOTICES, PREFIX, Kind
+from patchwire.server._link import MAX_DESCRIPTORS, NEED, NOTICES, PREFIX, Kind
+from patchwire.server._memory import Need
+from patchwire.server._settings import WorkerSettings
 
 
 class ServerLink:
-    def __init__(self, messages: socket.socket, descriptors: socket.socket) -> None:
-        self._messages, self._descriptors = messages, descriptors
+    def __init__(self, messages: socket.socket, descriptors: socket.socket, settings: WorkerSettings) -> None:
+        self._messages, self._descriptors, self._settings = messages, descriptors, settings
+        self._granted, self._next_heartbeat = Need(), 0.0
         self._poll = select.poll()
         self._poll.register(messages, select.POLLIN)
         self._unreleased_batches = 0
@@ -24,7 +28,8 @@ class ServerLink:
     def next_job(self) -> tuple[Kind, bytes, int, list[int]]:
         while (message := self._receive())[0] in NOTICES:
             pass
-        self._unreleased_batches = 0
+        self._unreleased_batches, self._granted = 0, Need()
+        self._next_heartbeat = time.monotonic() + self._settings.heartbeat_seconds
         _, fds, _, _ = socket.recv_fds(self._descriptors, 1, MAX_DESCRIPTORS)
         return *message, fds
 
@@ -35,7 +40,20 @@ class ServerLink:
         except OSError:
             raise SystemExit from None
 
-    def check_for_cancel(self) -> None:
+    def reserve(self, memory_bytes: int, is_long: bool) -> None:
+        """Returns once the job may go on. If it has to wait, the server cancels it and starts it over later."""
+        asked = min(memory_bytes, 2**63) if memory_bytes > self._settings.allowance_bytes else 0
+        if (need := self._granted.covering(Need(asked, is_long))) != self._granted:
+            self.send(Kind.NEED, NEED.pack(*need))
+            while self._take_notice() != Kind.GRANT:
+                pass
+            self._granted = need
+
+    def checkpoint(self) -> None:
+        """Shows the server that the job is not hung, and raises if it was cancelled."""
+        if (now := time.monotonic()) > self._next_heartbeat:
+            self._next_heartbeat = now + self._settings.heartbeat_seconds
+            self.send(Kind.ALIVE, b"")
         while self._poll.poll(0):
             self._take_notice()
 
@@ -43,10 +61,11 @@ class ServerLink:
         while self._unreleased_batches > max_unreleased:
             self._take_notice()
 
-    def _take_notice(self) -> None:
-        if self._receive()[0] == Kind.CANCEL:
+    def _take_notice(self) -> Kind:
+        if (kind := self._receive()[0]) == Kind.CANCEL:
             raise Cancelled("the call was cancelled")
-        self._unreleased_batches -= 1
+        self._unreleased_batches -= kind == Kind.RELEASE
+        return kind
 
     def _receive(self) -> tuple[Kind, bytes, int]:
         kind, segment_id, length = PREFIX.unpack(self._read(PREFIX.size))

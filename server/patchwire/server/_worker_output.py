@@ -1,6 +1,5 @@
 """Where a worker writes tensors: straight into the job's segment."""
 
-import itertools
 import os
 import time
 from collections.abc import Generator, Sequence
@@ -16,9 +15,8 @@ from patchwire.server._worker_link import ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_to_message
 from patchwire.wire._plans import tensor_to_message
-from patchwire.wire._segment import MAX_KEPT_BYTES, Segment
+from patchwire.wire._segment import MAX_KEPT_BYTES, Segment, aligned_offsets
 
-_ALIGNMENT = 64
 _MAX_MAPPINGS = 64
 _STALE_SECONDS = 2.0
 
@@ -66,8 +64,7 @@ class Output:
 
     def allocate(self, tensors: Sequence[TensorSpec]) -> Tensors:
         self._link.wait_for_release(max_unreleased=1)
-        aligned = (-(-tensor.stored_bytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors)
-        *starts, length = 0, *itertools.accumulate(aligned)
+        *starts, length = aligned_offsets(tensor.stored_bytes for tensor in tensors)
         if not self._batches_sent:
             self._slot_bytes = length  # No later batch is larger than the first.
         base = self._batches_sent % 2 * self._slot_bytes

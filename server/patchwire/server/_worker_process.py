@@ -1,17 +1,15 @@
 """The server's handle on one worker process."""
 
 import asyncio
-import json
 import os
 import socket
 import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
 
-from patchwire.preprocessing._limits import Limits
 from patchwire.server._link import NOTICES, PREFIX, Kind
+from patchwire.server._settings import WorkerSettings
 
 _SEND_BUFFER_BYTES = 4 << 20
 
@@ -29,7 +27,7 @@ class WorkerProcess:
         self.left_input_unread = False
 
     @classmethod
-    async def start(cls, limits: Limits, device: str) -> "WorkerProcess":
+    async def start(cls, settings: WorkerSettings) -> "WorkerProcess":
         messages, their_messages = socket.socketpair()
         descriptors, their_descriptors = socket.socketpair(type=socket.SOCK_DGRAM)
         with suppress(OSError):
@@ -43,8 +41,7 @@ class WorkerProcess:
                     "-m",
                     "patchwire.server._worker",
                     *map(str, fds),
-                    json.dumps(asdict(limits)),
-                    device,
+                    settings.to_json(),
                 ],
                 pass_fds=fds,
                 stdin=subprocess.DEVNULL,
@@ -83,11 +80,11 @@ class WorkerProcess:
         return None
 
     def kill(self) -> None:
+        self.is_gone = True
         self._process.kill()
 
     async def close(self) -> int:
         """Gives the exit status: minus the signal's number if one ended it."""
-        self.is_gone = True
         self.inbox.put_nowait(None)
         self._writer.close()
         self._descriptors.close()

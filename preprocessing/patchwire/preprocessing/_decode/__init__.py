@@ -18,6 +18,9 @@ def probe(source: Source, job: Job, instead_of_video: str | None = None) -> Stil
             f"{source.label} is a video, but an image is needed here: {instead_of_video}", "WRONG_MEDIA_KIND"
         )
     job.limits.check_pixels(source.label, media.description.size)
+    if isinstance(media, Clip):
+        job.limits.check_frames(source.label, len(media.times))
+        job.reserve(0, True)
     return media
 
 
@@ -25,6 +28,7 @@ def _open(source: Source, job: Job, animate: bool) -> Still | Clip:
     if not source.size:
         raise InvalidArgument(f"{source.label} is empty (0 bytes): send an image or a video", "EMPTY_MEDIA")
     if source.pixel_shape:
+        job.limits.check_frames(source.label, source.pixel_shape[0] if len(source.pixel_shape) == 4 else 1)
         return RawImage(source) if len(source.pixel_shape) == 3 else RawFrames(source)
     if source.frame_bytes:
         return FileFrames(source, job)
@@ -32,6 +36,7 @@ def _open(source: Source, job: Job, animate: bool) -> Still | Clip:
         image = ImageFile(source, image_format, job)
         return Animation(image, job) if animate and image.is_animated() else image
     formats.refuse_if_known(source)
+    job.reserve(0, True)
     # PyAV costs an image-only process a tenth of a second and 20 MB.
     from patchwire.preprocessing._video.clip import Video
 

@@ -19,10 +19,14 @@ class Animation(Clip):
     def __init__(self, file: ImageFile, job: Job) -> None:
         self.label, self.description = file.label, file.description
         self._file, self._job = file, job
+        self.decode_bytes = 2 * file.decode_bytes  # Each frame is drawn over a copy of the last.
+        job.limits.check_pixels(self.label, self.description.size)
+        job.reserve(self.decode_bytes, True)
         delays_ms = []
         try:
             for image in self._walk():
                 delays_ms.append(image.info.get("duration") or _UNSET_DELAY_MS)
+                job.limits.check_frames(self.label, len(delays_ms))
         except InvalidArgument as error:
             if not delays_ms or error.reason == "LIMIT_EXCEEDED":
                 raise

@@ -20,6 +20,7 @@ class RawImage(Still):
     def __init__(self, source: Source) -> None:
         self.label, self._source = source.label, source
         self.description = Description("RGB pixels", Size(*source.pixel_shape[:2]))
+        self.decode_bytes = 2 * source.size
 
     def decode(self, into: Pixels | None = None) -> Pixels:
         return _raw_frame(self._source, 0)
@@ -29,6 +30,7 @@ class RawFrames(Clip):
     def __init__(self, source: Source) -> None:
         self.label, self._source = source.label, source
         self.description = Description("RGB pixels", Size(*source.pixel_shape[1:3]))
+        self.decode_bytes = 2 * math.prod(source.pixel_shape[1:])
         self.times = np.full(source.pixel_shape[0], math.nan)
 
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
@@ -39,7 +41,7 @@ class RawFrames(Clip):
 class StillClip(Clip):
     def __init__(self, still: Still) -> None:
         self.label, self.description, self._still = still.label, still.description, still
-        self.times = np.full(1, math.nan)
+        self.times, self.decode_bytes = np.full(1, math.nan), still.decode_bytes
 
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
         yield Frame(0, math.nan, self._still.decode())
@@ -49,13 +51,16 @@ class FileFrames(Clip):
     def __init__(self, source: Source, job: Job) -> None:
         self.label, self._source, self._job = source.label, source, job
         self._offsets = [0, *itertools.accumulate(source.frame_bytes)]
-        self.description = self._open(0).description
+        first = self._open(0)
+        self.description, self.decode_bytes = first.description, 2 * first.decode_bytes
         self.times = np.full(len(source.frame_bytes), math.nan)
 
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
         for index in indices:
+            file = self._open(index)
+            self._job.reserve(2 * file.decode_bytes, True)  # It may be larger than the first.
             # A frame may be held across a yield, and so can't stay in borrowed memory.
-            yield Frame(index, math.nan, self._open(index).decode().copy(order="K"))
+            yield Frame(index, math.nan, file.decode().copy(order="K"))
 
     def _open(self, index: int) -> ImageFile:
         data = self._source.read(self._offsets[index], self._source.frame_bytes[index])

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 from patchwire._source import Source
 from patchwire.errors import InvalidArgument, PatchwireError
+from patchwire.preprocessing import _footprint
 from patchwire.preprocessing._decode import color, jpeg, png
 from patchwire.preprocessing._decode.kinds import Description, Still
 from patchwire.preprocessing._decode.orientation import UPRIGHT, Orientation
@@ -37,7 +38,7 @@ _lenient_pillow = threading.Lock()
 class ImageFile(Still):
     def __init__(self, source: Source, format: str, job: Job) -> None:
         self.label, self.source, self.format = source.label, source, format
-        self._rules = job.recipe.decode
+        self._job, self._rules = job, job.recipe.decode
         self._image = image = self.open()
         self._stored_size = Size(image.height, image.width)
         job.limits.check_pixels(self.label, self._stored_size)
@@ -53,6 +54,12 @@ class ImageFile(Still):
             self.description.steps += orientation.steps
         with self.reading():
             color.describe(image, self._rules, self.description, self._bit_depth())
+        self._pillow_bytes = _footprint.of_pixels(self._stored_size, _footprint.PILLOW_BYTES_PER_PIXEL)
+        self._tries_turbojpeg = format == "JPEG" and image.mode != "CMYK"
+        self.decode_bytes = source.size + self._pillow_bytes
+        if self._tries_turbojpeg:
+            per_pixel = _footprint.jpeg_bytes_per_pixel(self._orientation != UPRIGHT, "progressive" in image.info)
+            self.decode_bytes = source.size + _footprint.of_pixels(self._stored_size, per_pixel)
 
     def open(self) -> PIL.ImageFile.ImageFile:
         module, name = _READERS[self.format]
@@ -71,12 +78,13 @@ class ImageFile(Still):
     def decode(self, into: Pixels | None = None) -> Pixels:
         image = self._image
         converts = self._rules.convert_icc and image.info.get("icc_profile")
-        if self.format == "JPEG" and image.mode != "CMYK":
+        if self._tries_turbojpeg:
             # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
             is_upright = self._orientation == UPRIGHT
             pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None)
             if pixels is not None and not converts:
                 return pixels if is_upright else self._orientation.view(pixels)
+            self._job.reserve(self._job.admitted_bytes + self._pillow_bytes, False)
         pixels = self.decode_frame(image)
         if pixels.shape[:2] != self.description.size:
             raise unreadable(self.source, self.format, "its pixels and its header differ in size")

@@ -26,6 +26,8 @@ class Description:
 class Still(ABC):
     label: str
     description: Description
+    decode_bytes: int
+    """About the most memory that a decode takes."""
 
     @abstractmethod
     def decode(self, into: Pixels | None = None) -> Pixels:
@@ -46,6 +48,7 @@ class Miscounted(Exception):
 class Clip(ABC):
     label: str
     description: Description
+    decode_bytes: int
     times: Times
     is_counted: bool = True
     """False while `times` is an estimate."""

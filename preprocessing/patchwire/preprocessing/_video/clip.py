@@ -33,9 +33,10 @@ class Video(Clip):
         self.label, self._source, self._job = source.label, source, job
         self._converter = VideoReformatter()
         with open_track(source, job) as track:
-            scan = Scan(track)
+            scan, self.decode_bytes = Scan(track), track.decode_bytes
             first_frames: list[av.VideoFrame] = []
-            for packet in track.packets():
+            for count, packet in enumerate(track.packets(), 1):
+                job.limits.check_frames(self.label, count)
                 scan.add(packet)
                 first_frames = first_frames or track.decode(packet)
             first_frames = first_frames or track.decode(None)

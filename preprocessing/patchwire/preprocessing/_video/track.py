@@ -10,6 +10,7 @@ from av.stream import Disposition
 
 from patchwire._source import Source
 from patchwire.errors import InvalidArgument
+from patchwire.preprocessing import _footprint
 from patchwire.preprocessing._decode import formats
 from patchwire.preprocessing._decode.truncation import unreadable
 from patchwire.preprocessing._job import Job
@@ -85,6 +86,12 @@ class Track:
                 "UNSUPPORTED_FORMAT",
             )
         job.limits.check_pixels(source.label, Size(self.decoder.height, self.decoder.width))
+        if container.format.name.startswith("mov"):  # Its header lists every packet.
+            job.limits.check_frames(source.label, self.stream.frames)
+        self.decode_bytes = _footprint.of_pixels(
+            Size(self.decoder.height, self.decoder.width), _footprint.VIDEO_BYTES_PER_PIXEL
+        )
+        job.reserve(self.decode_bytes, True)
         # A worker has one core, and threads would make the repair of a damaged frame vary.
         self.decoder.thread_count = 1
         self.container_name = _CONTAINERS[container.format.name.split(",")[0]]

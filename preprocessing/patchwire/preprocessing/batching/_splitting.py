@@ -85,6 +85,7 @@ class _Share:
             transport=result.transport,
             request_id=result.request_id,
             text=result.text,
+            cached=result.cached,
         )
 
 

@@ -1,0 +1,89 @@
+"""Prometheus metrics. No label holds anything that a client chose."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from patchwire.server._addresses import cannot_listen, split_host_and_port
+from patchwire.server._cache import Cache
+from patchwire.server._pool import Pool
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
+
+
+class Metrics:
+    def __init__(self, pools: Sequence[Pool], cache: Cache) -> None:
+        self._registry = registry = CollectorRegistry()
+        self._requests = Counter(
+            "patchwire_requests", "Calls that ended.", ("method", "code", "reason"), registry=registry
+        )
+        self._seconds = Histogram(
+            "patchwire_request_seconds", "A call's whole time.", ("method",), buckets=_SECONDS, registry=registry
+        )
+        self._stages = Histogram(
+            "patchwire_stage_seconds", "A batch's time in one stage.", ("stage",), buckets=_SECONDS, registry=registry
+        )
+        self._output = Counter("patchwire_output_bytes", "Tensor bytes sent.", ("transport",), registry=registry)
+
+        memory = pools[0].memory
+        waiting = Gauge(
+            "patchwire_queue_length", "Jobs that wait for a worker or memory.", ("lane",), registry=registry
+        )
+        waiting.labels("image").set_function(lambda: sum(pool.queue.length(is_long=False) for pool in pools))
+        waiting.labels("video").set_function(lambda: sum(pool.queue.length(is_long=True) for pool in pools))
+
+        def busy() -> int:
+            return sum(pool.queue.busy for pool in pools)
+
+        for name, help, read in (
+            ("workers", "Jobs that can run at once.", lambda: sum(pool.size for pool in pools)),
+            ("busy_workers", "Jobs that are running.", busy),
+            ("memory_budget_bytes", "The memory budget.", lambda: memory.budget),
+            ("memory_in_use_bytes", "Memory set aside for calls.", lambda: memory.in_use + busy() * memory.allowance),
+            ("cache_bytes", "Results that the cache holds.", lambda: cache.size_bytes),
+        ):
+            Gauge(f"patchwire_{name}", help, registry=registry).set_function(read)
+        self.in_flight = Gauge("patchwire_calls_in_flight", "Calls that have begun and not ended.", registry=registry)
+        registry.register(_Totals(pools, cache))
+        ProcessCollector(registry=registry)
+
+    def note_call(self, method: str, code: str, reason: str, seconds: float) -> None:
+        self._requests.labels(method, code, reason).inc()
+        self._seconds.labels(method).observe(seconds)
+
+    def note_batch(self, timings: Mapping[str, float], size_bytes: int, transport: str) -> None:
+        self._output.labels(transport).inc(size_bytes)
+        for name, seconds in timings.items():
+            self._stages.labels(name.removesuffix("_seconds")).observe(seconds)
+
+    @contextmanager
+    def serving(self, address: str) -> Iterator[str]:
+        """Gives the address with its chosen port."""
+        host, port = split_host_and_port(address)
+        try:
+            server, _ = start_http_server(port, host.strip("[]"), self._registry)
+        except OSError as error:
+            raise cannot_listen(address, f"{error.strerror}. Choose another with --metrics-listen") from None
+        try:
+            yield f"{host}:{server.server_port}"
+        finally:
+            server.shutdown()
+            server.server_close()
+
+
+class _Totals(Collector):
+    """Counts that their owners keep."""
+
+    def __init__(self, pools: Sequence[Pool], cache: Cache) -> None:
+        self._pools, self._cache = pools, cache
+
+    def collect(self) -> Iterator[Metric]:
+        restarts = sum(pool.restarts for pool in self._pools)
+        yield CounterMetricFamily("patchwire_worker_restarts", "Workers that were replaced.", restarts)
+        lookups = CounterMetricFamily("patchwire_cache_lookups", "Cacheable calls, by outcome.", labels=["outcome"])
+        for outcome, count in self._cache.outcomes.items():
+            lookups.add_metric([outcome], count)
+        yield lookups
