@@ -11,6 +11,7 @@ _MODULES = {
     "plan": "patchwire.cli._reports",
     "verify": "patchwire.cli._verify",
     "info": "patchwire.cli._reports",
+    "health": "patchwire.cli._health",
 }
 
 

@@ -4,14 +4,6 @@ from pathlib import Path
 
 import click
 
-server = click.option(
-    "--server",
-    "--address",
-    envvar="PATCHWIRE_SERVER",
-    show_envvar=True,
-    metavar="ADDRESS",
-    help="HOST:PORT or unix:PATH of a running server. Without it, a private one starts.",
-)
 transport = click.option(
     "--transport",
     type=click.Choice(["auto", "stream", "shared_memory"], case_sensitive=False),

@@ -7,9 +7,9 @@ from dataclasses import asdict
 import click
 
 from patchwire.cli import _options, describe
+from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._files import find_inputs
 from patchwire.cli._recipes import Choice, choosing_a_recipe
-from patchwire.client import Client
 from patchwire.errors import PatchwireError
 from patchwire.results import Plan
 
@@ -20,15 +20,15 @@ _MAX_LISTED_FRAMES = 40
 @click.argument("paths", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
 @choosing_a_recipe
 @_options.seed
-@_options.server
+@connecting
 @_options.timeout
 @_options.as_json
 def plan(
-    paths: tuple[str, ...], choice: Choice, seed: int | None, server: str | None, timeout: float | None, as_json: bool
+    paths: tuple[str, ...], choice: Choice, seed: int | None, remote: Remote, timeout: float | None, as_json: bool
 ) -> None:
     """Show the shapes that a recipe would give, without making them."""
     resolved, inputs, failed = choice.recipe, find_inputs(paths), False
-    with Client(server, workers=None if server else 1) as client:
+    with remote.client(workers=1) as client:
         for each in inputs:
             try:
                 found = client.plan(each.path, resolved, seed=seed, timeout=timeout)
@@ -45,12 +45,12 @@ def plan(
 
 
 @click.command()
-@_options.server
+@connecting
 @_options.timeout
 @_options.as_json
-def info(server: str | None, timeout: float | None, as_json: bool) -> None:
+def info(remote: Remote, timeout: float | None, as_json: bool) -> None:
     """Show a server's workers, kernels, decoders and limits."""
-    with Client(server) as client:
+    with remote.client() as client:
         found = asdict(client.info(timeout=timeout))
     if as_json:
         click.echo(json.dumps(found))

@@ -7,10 +7,11 @@ import click
 from tqdm import tqdm
 
 from patchwire.cli import _options, describe
+from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._files import find_inputs, identity
 from patchwire.cli._outputs import TENSORS, OutputFolder
 from patchwire.cli._recipes import Choice, choosing_a_recipe
-from patchwire.client import Client, Transport
+from patchwire.client import Transport
 from patchwire.errors import PatchwireError
 
 
@@ -20,7 +21,7 @@ from patchwire.errors import PatchwireError
 @_options.out
 @_options.preview
 @_options.seed
-@_options.server
+@connecting
 @_options.transport
 @_options.timeout
 def run(
@@ -29,7 +30,7 @@ def run(
     out: Path,
     preview: bool,
     seed: int | None,
-    server: str | None,
+    remote: Remote,
     transport: Transport,
     timeout: float | None,
 ) -> None:
@@ -39,7 +40,7 @@ def run(
     """
     resolved, inputs = choice.recipe, find_inputs(paths)
     failures = []
-    with Client(server, transport) as client:
+    with remote.client(transport) as client:
         outcomes = client.process_many((each.path for each in inputs), resolved, seed=seed, timeout=timeout)
         folder = OutputFolder(out, resolved, preview)
         for each, outcome in tqdm(zip(inputs, outcomes, strict=True), total=len(inputs), unit="file"):

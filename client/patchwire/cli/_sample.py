@@ -8,9 +8,10 @@ import click
 
 from patchwire import recipes
 from patchwire.cli import _options
+from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._files import identity
 from patchwire.cli._outputs import OutputFolder
-from patchwire.client import Client, Transport
+from patchwire.client import Transport
 from patchwire.errors import InvalidArgument
 from patchwire.recipes._pairs import pair_recipe
 from patchwire.recipes._sampling import MODES
@@ -30,7 +31,7 @@ _file = click.Path(path_type=Path)
 @_options.out
 @_options.preview
 @_options.seed
-@_options.server
+@connecting
 @_options.transport
 @_options.timeout
 def sample(
@@ -42,7 +43,7 @@ def sample(
     out: Path,
     preview: bool,
     seed: int | None,
-    server: str | None,
+    remote: Remote,
     transport: Transport,
     timeout: float | None,
     **sampling: Any,
@@ -50,7 +51,7 @@ def sample(
     """Write a training sample to DIR/SOURCE.sample.safetensors."""
     arguments = _arguments(recipes.resolve(recipe or "frames"), sampling)
     saved_recipe = pair_recipe(**arguments)
-    with Client(server, transport, workers=None if server else 1) as client:
+    with remote.client(transport, workers=1, cache=False) as client:
         result = client.sample(source, target, reference=reference, text=text, seed=seed, timeout=timeout, **arguments)
     inputs = [identity(path) for path in (source, target, reference) if path is not None]
     written = OutputFolder(out, saved_recipe, preview).save(result, Path(f"{source.name}.sample"), inputs)

@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from patchwire import _tensors
 from patchwire.cli import _options, describe
+from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._files import find_inputs
 from patchwire.cli._model_reference import ModelReference
 from patchwire.cli._plain_reference import PlainReference
 from patchwire.cli._recipes import Choice, choosing_a_recipe
-from patchwire.client import Client, Transport
+from patchwire.client import Transport
 from patchwire.errors import PatchwireError
 from patchwire.recipes import Decode, Recipe
 from patchwire.results import Result
@@ -39,7 +40,7 @@ class _Row(NamedTuple):
 @choosing_a_recipe
 @click.option("--rounds", type=click.IntRange(min=1), default=3, show_default=True, help="Timed turns for each file.")
 @_options.seed
-@_options.server
+@connecting
 @_options.transport
 @_options.timeout
 def verify(
@@ -47,7 +48,7 @@ def verify(
     choice: Choice,
     rounds: int,
     seed: int | None,
-    server: str | None,
+    remote: Remote,
     transport: Transport,
     timeout: float | None,
 ) -> None:
@@ -65,7 +66,7 @@ def verify(
     click.echo(f"Reference: {reference.name}. Recipe: {choice.recipe.fingerprint}.")
     click.echo(line.format("file", "reference ms", "patchwire ms", "speed-up", "result"))
     unsound = 0
-    with Client(server, transport, workers=None if server else 1) as client:
+    with remote.client(transport, workers=1, cache=False) as client:
         for name, each in zip(names, inputs, strict=True):
             process = partial(client.process, each.path, seed=seed, timeout=timeout)
             row = _verify(each.path, choice.recipe, process, reference, rounds)

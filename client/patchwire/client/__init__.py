@@ -5,6 +5,6 @@ import ml_dtypes  # noqa: F401 (a slow import, better paid here than at the firs
 from patchwire._inputs import Media
 from patchwire.client._async_client import AsyncClient
 from patchwire.client._client import Client
-from patchwire.client._connection import Transport
+from patchwire.client._options import Tls, Transport
 
-__all__ = ["AsyncClient", "Client", "Media", "Transport"]
+__all__ = ["AsyncClient", "Client", "Media", "Tls", "Transport"]

@@ -1,31 +1,31 @@
-"""One process's link with a server: the RPCs, as plain blocking calls."""
+"""One process's link with one address: the RPCs, as plain blocking calls."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import grpc
 
-from patchwire import _checks, recipes
-from patchwire._inputs import Media, open_media, open_sample
+from patchwire import _checks
+from patchwire._source import Source
 from patchwire.client import _layout
 from patchwire.client._call import Call
 from patchwire.client._fork_gate import gate
 from patchwire.client._methods import SERVICE, Method, start_upload
+from patchwire.client._options import Options, Tls
 from patchwire.client._reduction import Reduction
 from patchwire.client._shared_memory import Lender
 from patchwire.errors import FailedPrecondition, PatchwireError
-from patchwire.recipes import Recipe, RecipeLike
+from patchwire.recipes import Recipe
 from patchwire.recipes._pairs import checked_text
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_from_message
 from patchwire.wire._recipes import pair_recipe_to_message, shared_recipe_message
 from patchwire.wire._replies import LayOut, assemble, malformed, parse_response
+from patchwire.wire._segment import unix_path
 from patchwire.wire._videos import packing_to_message
-
-Transport = Literal["auto", "stream", "shared_memory"]
 
 _CHANNEL_OPTIONS = (
     # The process-wide pool would hand a forked child its parent's connections.
@@ -36,14 +36,22 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", 128 << 20),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
+    # For a DNS name with several addresses.
+    ("grpc.lb_policy_name", "round_robin"),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+    # A machine that vanishes closes no connection.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.max_pings_without_data", 0),
 )
 
 
 class Connection:
-    def __init__(self, address: str, transport: Transport) -> None:
-        self._address, self._transport = address, transport
-        channel: Any = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
-        self._channel = channel
+    """Each method makes one try."""
+
+    def __init__(self, address: str, options: Options) -> None:
+        self._address, self._transport, self._skips_cache = address, options.transport, not options.cache
+        self._metadata = () if options.token is None else (("authorization", f"Bearer {options.token}"),)
+        self._channel = channel = _open_channel(address, options.tls)
         self._lender = Lender(address)
         self._is_closed = False
         self._process = Method.for_tensors(channel, "Process", pb.ProcessUploadRequest)
@@ -52,43 +60,39 @@ class Connection:
         self._reduce = channel.stream_stream(f"{SERVICE}/Reduce", None, parse_response)
         self._info = channel.unary_unary(f"{SERVICE}/Info", None, pb.InfoResponse.FromString)
 
-    def process(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Result:
+    def process(self, source: Source, recipe: Recipe, seed: int | None, call: Call) -> Result:
         with gate:
-            return _only(self._batches(media, recipe, seed, 0, call))
+            return _only(self._batches(source, recipe, seed, 0, call))
 
     def stream(
-        self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
+        self, source: Source, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
     ) -> Generator[Result, None, None]:
-        return gate.each(self._batches(media, recipe, seed, _checks.batch_frames(batch_frames), call))
+        return gate.each(self._batches(source, recipe, seed, batch_frames, call))
 
-    def sample(
-        self, media: "tuple[Media, Media, Media | None]", text: str, recipe: Recipe, seed: int | None, call: Call
-    ) -> Result:
+    def sample(self, sources: Mapping[str, Source], text: str, recipe: Recipe, seed: int | None, call: Call) -> Result:
         request = pair_recipe_to_message(recipe)
         request.MergeFrom(
             pb.SampleRequest(text=checked_text(text), seed=_checks.seed(seed), request_id=call.request_id)
         )
-        with open_sample(*media) as sources, gate:
-            return _only(self._results(lambda: self._sample.start(request, sources, call), request, call))
+        with gate:
+            return _only(
+                self._results(partial(self._sample.start, request, sources, call, self._metadata), request, call)
+            )
 
-    def reduce(self, reduction: Reduction, call: Call) -> Result:
-        return _only(self.reduce_stream(reduction, call))
-
-    def reduce_stream(self, reduction: Reduction, call: Call) -> Generator[Result, None, None]:
-        if reduction.stays_here:
-            return reduction.run_here(call)
+    def reduce(self, reduction: Reduction, call: Call) -> Generator[Result, None, None]:
         request = packing_to_message(reduction.packing)
         request.request_id = call.request_id or ""
 
         def start() -> Any:
-            return start_upload(self._reduce, pb.ReduceRequest(request=request), reduction.chunks(), call)
+            first = pb.ReduceRequest(request=request)
+            return start_upload(self._reduce, first, reduction.chunks(), call, self._metadata)
 
         return gate.each(self._results(start, request, call, is_batched=reduction.packing.is_batched))
 
-    def plan(self, media: Media, recipe: RecipeLike, seed: int | None, call: Call) -> Plan:
+    def plan(self, source: Source, recipe: Recipe, seed: int | None, call: Call) -> Plan:
         request = pb.PlanRequest(**_common_fields(recipe, seed, call))
-        with open_media(media) as source, self._failing_clearly(call), gate:
-            return plan_from_message(self._plan.start(request, {"media": source}, call).result().plan)
+        with self._failing_clearly(call), gate:
+            return plan_from_message(self._plan.start(request, {"media": source}, call, self._metadata).result().plan)
 
     def info(self, call: Call) -> ServerInfo:
         with gate:
@@ -97,7 +101,7 @@ class Connection:
     def _ask_for_info(self, call: Call) -> ServerInfo:
         request = pb.InfoRequest(request_id=call.request_id).SerializeToString()
         with self._failing_clearly(call):
-            info = self._info(request, timeout=call.seconds_left)
+            info = self._info(request, timeout=call.seconds_left, metadata=self._metadata)
         return ServerInfo(
             version=info.version,
             instance_id=info.instance_id,
@@ -123,19 +127,15 @@ class Connection:
         self._lender.close()
 
     def _batches(
-        self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call
+        self, source: Source, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
     ) -> Generator[Result, None, None]:
-        recipe = recipes.resolve(recipe)
-        request = pb.ProcessRequest(batch_frames=batch_frames, **_common_fields(recipe, seed, call))
+        fields = _common_fields(recipe, seed, call)
+        request = pb.ProcessRequest(batch_frames=batch_frames, skip_cache=self._skips_cache, **fields)
         request.accept_pixels = not request.recipe.HasField("frames") and _layout.vector_kernels() is not None
-        with open_media(media) as source:
-            yield from self._results(
-                lambda: self._process.start(request, {"media": source}, call),
-                request,
-                call,
-                is_batched=batch_frames > 0,
-                lay_out=partial(_layout.lay_out, recipe),
-            )
+        start = partial(self._process.start, request, {"media": source}, call, self._metadata)
+        return self._results(
+            start, request, call, is_batched=batch_frames > 0, lay_out=partial(_layout.lay_out, recipe)
+        )
 
     def _results(
         self,
@@ -165,7 +165,7 @@ class Connection:
             is_reusable = True
         except PatchwireError as error:
             # After any other failure a worker may still be writing to the segment.
-            is_reusable = error.code == "INVALID_ARGUMENT" and not is_batched
+            is_reusable = not is_batched and error.code == "INVALID_ARGUMENT" and error.reason != "LIMIT_EXCEEDED"
             raise
         finally:
             if loan is not None:
@@ -176,20 +176,30 @@ class Connection:
         try:
             yield
         except (grpc.RpcError, grpc.FutureCancelledError) as failure:
-            raise call.explain(failure, self._address) from None
+            call.free_rpc()
+            raise call.explain(failure, self._address, self._is_closed) from None
         except BaseException as error:
             call.cancel()  # Ctrl-C, or a stream that its reader dropped.
+            if isinstance(error, GeneratorExit | PatchwireError):  # After an interrupt, gRPC has freed its queue.
+                call.free_rpc()
             if self._is_closed and isinstance(error, ValueError):
                 raise closed_error() from None
             raise
+
+
+def _open_channel(address: str, tls: Tls | None) -> Any:
+    if tls is None or unix_path(address):
+        return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+    named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
+    return grpc.secure_channel(address, tls.credentials(), [*_CHANNEL_OPTIONS, *named])
 
 
 def closed_error() -> FailedPrecondition:
     return FailedPrecondition("the client is closed: make a new one", "CLIENT_CLOSED")
 
 
-def _common_fields(recipe: RecipeLike, seed: int | None, call: Call) -> dict[str, Any]:
-    message = shared_recipe_message(recipes.resolve(recipe))
+def _common_fields(recipe: Recipe, seed: int | None, call: Call) -> dict[str, Any]:
+    message = shared_recipe_message(recipe)
     return {"recipe": message, "seed": _checks.seed(seed), "request_id": call.request_id}
 
 

@@ -14,6 +14,11 @@ from patchwire.wire._replies import parse_response
 
 SERVICE = "/" + pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
 
+ROUTING_KEY = "x-patchwire-key"
+"""Lets a proxy send equal content to the same server, whose cache may have it."""
+
+Metadata = tuple[tuple[str, str], ...]
+
 _MAX_INLINE_BYTES = 3 << 20  # With room to spare under gRPC's usual 4 MiB.
 
 
@@ -36,19 +41,22 @@ class Method:
         upload = channel.stream_unary(f"{SERVICE}/PlanUpload", None, pb.PlanResponse.FromString)
         return cls(inline.future, upload.future, pb.PlanUploadRequest)
 
-    def start(self, request: Any, media: Mapping[str, Source], call: Call) -> Any:
+    def start(self, request: Any, media: Mapping[str, Source], call: Call, metadata: Metadata) -> Any:
         """`media` is by the name of its field in `request`."""
+        metadata = (*metadata, (ROUTING_KEY, next(iter(media.values())).routing_key()))
         is_large = sum(source.size for source in media.values()) > _MAX_INLINE_BYTES
         for field, source in media.items():
             getattr(request, field).CopyFrom(media_to_message(source, upload=is_large))
         if not is_large:
-            return call.watch(self.inline(request.SerializeToString(), timeout=call.seconds_left))
+            return call.watch(self.inline(request.SerializeToString(), timeout=call.seconds_left, metadata=metadata))
         chunks = (chunk for source in media.values() for chunk in source.chunks(CHUNK_BYTES))
-        return start_upload(self.upload, self.upload_request(request=request), chunks, call)
+        return start_upload(self.upload, self.upload_request(request=request), chunks, call, metadata)
 
 
-def start_upload(rpc: Callable[..., Any], first: Any, chunks: Iterable[bytes | memoryview], call: Call) -> Any:
-    return call.watch(rpc(_messages(first, chunks, call), timeout=call.seconds_left))
+def start_upload(
+    rpc: Callable[..., Any], first: Any, chunks: Iterable[bytes | memoryview], call: Call, metadata: Metadata
+) -> Any:
+    return call.watch(rpc(_messages(first, chunks, call), timeout=call.seconds_left, metadata=metadata))
 
 
 def _messages(first: Any, chunks: Iterable[bytes | memoryview], call: Call) -> Iterator[bytes]:

@@ -20,7 +20,9 @@ class PrivateServer:
     """It stops on `stop`, when this object is collected, and by itself if this process is killed."""
 
     def __init__(self, workers: int | None) -> None:
-        _extras.require("server", "a client with no address", "av", "click", "grpc_health", "PIL", "uvloop")
+        _extras.require(
+            "server", "a client with no address", "av", "click", "grpc_health", "PIL", "prometheus_client", "uvloop"
+        )
         parent = tempfile.gettempdir()
         is_usable = len(os.fsencode(parent)) <= _MAX_FOLDER_BYTES and not set(parent) & set(",%?#")
         folder = tempfile.mkdtemp(prefix="patchwire-", dir=parent if is_usable else "/tmp")
@@ -32,7 +34,7 @@ class PrivateServer:
             command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            env={"PATCHWIRE_LOG_LEVEL": "warning", **os.environ},
+            env={"PATCHWIRE_LOG_LEVEL": "warning", "PATCHWIRE_LOG_FORMAT": "text", **os.environ},
             # Ctrl-C in a notebook or a shell interrupts a call, and must leave the server running.
             start_new_session=True,
         )

@@ -92,7 +92,7 @@ class Lender:
 
     def take_back(self, loan: Loan, is_reusable: bool) -> None:
         has_room = len(self._spare) < _MAX_SPARE and loan.segment.mapped_bytes <= MAX_KEPT_BYTES
-        if is_reusable and has_room and not self._is_closed:
+        if is_reusable and has_room and not self._is_closed and loan.is_held():
             self._spare.append(loan)
         else:
             loan.close()
