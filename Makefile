@@ -15,7 +15,7 @@ PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
 GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test lint test-gpu test-engines test-vllm test-sglang benchmark benchmark-models benchmark-images benchmark-videos benchmark-reduction stubs install ffmpeg clean
+.PHONY: demo test lint test-gpu test-image soak test-engines test-vllm test-sglang benchmark benchmark-models benchmark-images benchmark-videos benchmark-reduction stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -27,6 +27,12 @@ test-gpu: $(if $(GPU_PYTHON),,install $(VENV)/.test)
 	$(GPU_RUN) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA device")'
 	TRITON_INTERPRET=0 $(GPU_RUN) -m pytest -m gpu tests/reduction $(PYTEST_ARGS)
 	$(GPU_RUN) -m benchmarks.reduction --device cuda
+
+test-image: install $(VENV)/.test
+	scripts/test-image $(BIN)/python
+
+soak: install $(VENV)/.test
+	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)
 
 test-engines: test-vllm test-sglang
 

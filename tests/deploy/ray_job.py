@@ -1,0 +1,33 @@
+"""Run by test_ray.py, where there is no network but loopback."""
+
+import pickle
+import socket
+import sys
+from pathlib import Path
+
+import ray
+
+from patchwire.client import Client
+from patchwire.engines.ray import Preprocess
+
+assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray asks cloud metadata addresses when it starts"
+
+folder = Path(sys.argv[1])
+ray.init(
+    num_cpus=2,
+    object_store_memory=200 << 20,
+    include_dashboard=False,
+    _node_ip_address="127.0.0.1",
+    _temp_dir=sys.argv[2],
+)
+files = ray.data.read_binary_files(str(folder / "files"), include_paths=True)
+with Client(workers=1) as client:
+    stages = {
+        "frames": Preprocess("frames"),
+        "inkling": Preprocess("inkling", client=client),
+        "model": Preprocess(folder / "model.json"),
+    }
+    # Small batches, so that some have only failures, some one shape and some several.
+    rows = {name: files.map_batches(stage, batch_size=2).repartition(1).take_all() for name, stage in stages.items()}
+ray.shutdown()
+(folder / "rows").write_bytes(pickle.dumps(rows))

@@ -1,0 +1,44 @@
+"""Go programs that know only the protocol."""
+
+import base64
+import json
+import subprocess
+from pathlib import Path
+
+from tests.support import media, vectors
+from tests.support.servers import serve, tool
+
+SERVICE = "patchwire.v1.PreprocessingService"
+
+
+def test_the_protocol_lints_clean():
+    done = subprocess.run(
+        [tool("buf"), "lint"], cwd=Path(__file__).parents[2] / "protos", capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_grpcurl_lists_and_calls_the_service():
+    def grpcurl(*arguments, data=b""):
+        request = {"media": {"data": base64.b64encode(data).decode()}, "preset": "frames"}
+        command = [
+            tool("grpcurl"),
+            "-plaintext",
+            "-H",
+            "authorization: Bearer t",
+            "-d",
+            "@",
+            server.address,
+            *arguments,
+        ]
+        return subprocess.run(command, input=json.dumps(request), capture_output=True, text=True)
+
+    pixels = vectors.picture(9, 7)
+    with serve("--workers", 1, "--token", "t") as server:
+        assert {SERVICE, "grpc.health.v1.Health"} <= {*grpcurl("list").stdout.split()}
+        assert f"{SERVICE}.Reduce" in grpcurl("list", SERVICE).stdout
+        text = grpcurl(f"{SERVICE}/Process", data=media.encode(pixels)).stdout
+        header, chunk, _ = json.loads("[" + text.replace("}\n{", "},{") + "]")
+        assert header["header"]["plan"]["tensors"][0]["shape"] == ["1", "9", "7", "3"]
+        assert base64.b64decode(chunk["chunk"]) == pixels.tobytes()
+        assert "InvalidArgument" in grpcurl(f"{SERVICE}/Process", data=b"<html>").stderr
