@@ -56,9 +56,10 @@ def pin_to_one_core() -> None:
 
 
 @contextmanager
-def serve() -> Iterator[Server]:
+def serve(*flags: str) -> Iterator[Server]:
     start = time.perf_counter()
     command = [sys.executable, "-m", "patchwire.server", "--listen", "127.0.0.1:0", "--log-level", "warning"]
+    command += ["--cache-bytes", "0", *flags]
     with subprocess.Popen([*command, "--private-to", str(os.getpid())], stdout=subprocess.PIPE, text=True) as process:
         try:
             address = process.stdout.readline().split()[-1]

@@ -17,7 +17,7 @@ def server():
     with serve("--workers", 2) as running:
         workers = running.workers
         yield running
-        assert running.workers == workers
+        assert set(workers) <= set(running.workers)  # Videos may have added the spare.
 
 
 @pytest.fixture(scope="session")

@@ -61,10 +61,12 @@ def test_bad_input_costs_the_requests_around_it_nothing(each_transport):
 
 
 def test_each_limit_is_named_with_its_flag():
-    limits = {"max_input_bytes": 4_000_000, "max_output_bytes": 100_000, "max_pixels": 50_000}
+    limits = {"max_input_bytes": 4_000_000, "max_output_bytes": 100_000, "max_pixels": 50_000, "max_frames": 40}
+    limits |= {"memory_budget": 10**9, "max_queue": 7, "cache_bytes": 0, "stall_seconds": 9, "max_request_seconds": 99}
     with serve(**{f"PATCHWIRE_{name.upper()}": str(value) for name, value in limits.items()}) as server:
         client = Client(server.address)
         assert client.info().limits == limits
+        assert "--max-frames" in str(failure(client.plan, media.clip(41), "frames"))
         assert "is 200×300 pixels, but max_pixels is 50,000" in str(failure(client.plan, JPEG, "frames"))
         assert "--max-input-bytes" in str(failure(client.process, bytes(30_000_000), "frames"))
         assert "stream them in batches" in str(failure(client.process, media.clip(), "frames"))

@@ -22,7 +22,7 @@ SLOW = recipes.frames(recipes.FrameSampling(2), decode=recipes.Decode(trust_inde
 @pytest.fixture(params=["shared_memory", "stream"])
 def client(request, own_server):
     media.endless_clip()
-    with Client(own_server.address, request.param) as connected:
+    with Client(own_server.address, request.param, retries=0) as connected:
         yield connected
 
 
@@ -52,7 +52,7 @@ def test_a_crashed_worker_fails_only_its_own_request(own_server, client):
 
 
 def test_a_crash_leaves_the_other_workers_stream_running():
-    with serve("--workers", 2) as server, Client(server.address) as client, ThreadPoolExecutor(1) as threads:
+    with serve("--workers", 2) as server, Client(server.address, retries=0) as client, ThreadPoolExecutor(1) as threads:
         batches = client.stream(media.clip(), "frames", 2)
         first = next(batches)
         doomed = threads.submit(client.process, media.endless_clip(), SLOW)

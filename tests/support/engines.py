@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support.servers import wait_until
+from tests.support.servers import free_port, wait_until
 
 OFFLINE_ON_THE_CPU = {
     # Empty, it also keeps vLLM from demanding a Triton that runs on the CPU.
@@ -30,8 +29,7 @@ OFFLINE_ON_THE_CPU = {
 @contextmanager
 def vllm_render(model, *flags):
     """Gives the URL of `vllm launch render`, and its process."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = [Path(sys.executable).with_name("vllm"), "launch", "render", model, "--host", "127.0.0.1"]
     command += ["--port", str(port), "--mm-processor-cache-gb", "0", *flags]
     with (

@@ -1,13 +1,18 @@
 """Real servers, on loopback."""
 
+import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from contextlib import contextmanager, suppress
 
 import psutil
+import pytest
 
 
 class Server:
@@ -20,7 +25,25 @@ class Server:
 
     @property
     def log(self):
-        return os.pread(self._log.fileno(), 1 << 20, 0).decode()
+        return os.pread(self._log.fileno(), 1 << 26, 0).decode()
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.log.splitlines()]
+
+    def address_of(self, what):
+        """Of "Metrics" or "Health"."""
+        return next(
+            record["address"]
+            for record in self.records
+            if record["message"] == f"{what} {'is' if what == 'Health' else 'are'} served"
+        )
+
+    def metrics(self):
+        """By name and labels, as they are written."""
+        with urllib.request.urlopen(f"http://{self.address_of('Metrics')}/metrics") as response:
+            lines = response.read().decode().splitlines()
+        return {name: float(value) for name, _, value in (line.rpartition(" ") for line in lines if line[0] != "#")}
 
     def unnamed_files(self):
         """The segments and spool files that the server and its workers hold open."""
@@ -28,7 +51,7 @@ class Server:
         for pid in (self.process.pid, *(worker.pid for worker in self.workers)):
             for entry in os.scandir(f"/proc/{pid}/fd"):
                 with suppress(FileNotFoundError):
-                    if int(entry.name) > 2:
+                    if int(entry.name) > 2 and entry.stat().st_ino != os.fstat(self._log.fileno()).st_ino:
                         targets.append(os.readlink(entry.path))  # noqa: PTH115
         return [target for target in targets if target.endswith("(deleted)")]
 
@@ -36,9 +59,11 @@ class Server:
 @contextmanager
 def serve(*flags, python=sys.executable, listen="127.0.0.1:0", **variables):
     command = [python, "-m", "patchwire.cli", "serve", *(["--listen", listen] if listen else []), *map(str, flags)]
+    # With the cache on, a repeated request would test nothing.
+    environment = os.environ | {"PATCHWIRE_CACHE_BYTES": "0"} | variables
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=os.environ | variables) as process,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment) as process,
     ):
         try:
             line = process.stdout.readline()
@@ -47,7 +72,7 @@ def serve(*flags, python=sys.executable, listen="127.0.0.1:0", **variables):
             yield server
         finally:
             process.terminate()
-        assert "Traceback" not in server.log, server.log
+        assert "traceback" not in server.log.lower(), server.log
 
 
 def wait_until(condition, seconds=20):
@@ -63,6 +88,19 @@ def is_running(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def tool(name):
+    """A program that scripts/install-test-tools installs."""
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:{sys.prefix}/tools/bin")
+    if path is None:
+        (pytest.fail if "PATCHWIRE_REQUIRE_TOOLS" in os.environ else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def patchwire(*arguments, cwd=None, **variables):

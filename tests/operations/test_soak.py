@@ -1,0 +1,19 @@
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_a_short_soak_gives_only_exact_replies_and_clear_errors_and_leaves_nothing():
+    command = [sys.executable, "-m", "benchmarks.soak", "--seconds", "30", "--kill-every", "3"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert done.returncode == 0, done.stdout + done.stderr
+    for outcome in (
+        "exact",
+        "exact, from the cache",
+        "QUEUE_FULL",
+        "NOT_MEDIA",
+        "DEADLINE_EXCEEDED",
+        "dropped",
+        "workers killed",
+    ):
+        assert f"| {outcome} |" in done.stdout, done.stdout
