@@ -10,6 +10,10 @@ import pytest
 from patchwire import recipes
 from patchwire.client import AsyncClient, Client
 from patchwire.errors import PatchwireError
+from patchwire.preprocessing._limits import Limits
+from patchwire.server._link import Kind
+from patchwire.server._settings import WorkerSettings
+from patchwire.server._worker_process import WorkerProcess
 from tests.support import media
 from tests.support.servers import is_running, serve, wait_until
 from tests.support.vectors import picture
@@ -76,6 +80,19 @@ def test_a_job_that_a_dying_worker_never_read_goes_to_another(own_server, client
         wait_until(lambda: client.info().busy_workers)
         worker.kill()
         assert call.result()
+
+
+def test_a_job_for_a_worker_that_was_just_buried_counts_as_unread():
+    async def send_late():
+        settings = WorkerSettings(
+            limits=Limits(), device="cpu", allowance_bytes=0, heartbeat_seconds=1, log_level="error", log_format="json"
+        )
+        worker = await WorkerProcess.start(settings)
+        await worker.close()
+        worker.send(Kind.PROCESS, b"")
+        return worker.left_input_unread
+
+    assert asyncio.run(send_late())
 
 
 def test_an_expired_call_stops_its_work_and_keeps_its_worker(own_server, client):

@@ -58,15 +58,15 @@ class WorkerProcess:
 
     def send(self, kind: Kind, payload: bytes = b"", segment_id: int = 0, fds: Sequence[int] = ()) -> None:
         """Never waits, so a cancelled call cannot leave half a message behind."""
+        if self._writer.is_closing():  # It can end between a job's getting it and that job's turn to run.
+            self.left_input_unread = True
+            return
         try:
             if kind not in NOTICES:
                 socket.send_fds(self._descriptors, [b"\0"], fds)
         except ConnectionError:
             self.left_input_unread = True
-        if self._writer.is_closing():
-            self.left_input_unread = True
-        else:
-            self._writer.writelines((PREFIX.pack(kind, segment_id, len(payload)), payload))
+        self._writer.writelines((PREFIX.pack(kind, segment_id, len(payload)), payload))
 
     async def receive(self) -> tuple[Kind, bytes] | None:
         try:
