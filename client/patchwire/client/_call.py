@@ -55,6 +55,11 @@ class Call:
             rpc.cancel()
         return rpc
 
+    def stop_watching(self) -> bool:
+        """True if no `cancel` can reach what was watched, now or later."""
+        self._rpc = None
+        return not self._is_cancelled
+
     def cancel(self, cause: PatchwireError | None = None) -> None:
         """Any thread may call this. `cause` is raised in place of CANCELLED."""
         self._own_error = self._own_error or cause

@@ -12,16 +12,19 @@ from patchwire._source import Source
 from patchwire.client import _layout
 from patchwire.client._call import Call
 from patchwire.client._fork_gate import gate
+from patchwire.client._lender import Lender
+from patchwire.client._loan import Loan
 from patchwire.client._methods import SERVICE, Method, start_upload
 from patchwire.client._options import Options, Tls
 from patchwire.client._reduction import Reduction
-from patchwire.client._shared_memory import Lender
 from patchwire.errors import FailedPrecondition, PatchwireError
 from patchwire.recipes import Recipe
 from patchwire.recipes._pairs import checked_text
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_from_message
+from patchwire.wire._direct import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES
+from patchwire.wire._media import describe_media
 from patchwire.wire._recipes import pair_recipe_to_message, shared_recipe_message
 from patchwire.wire._replies import LayOut, assemble, malformed, parse_response
 from patchwire.wire._segment import unix_path
@@ -54,6 +57,7 @@ class Connection:
         self._channel = channel = _open_channel(address, options.tls)
         self._lender = Lender(address)
         self._is_closed = False
+        self._direct_calls: dict[Loan, Call] = {}
         self._process = Method.for_tensors(channel, "Process", pb.ProcessUploadRequest)
         self._sample = Method.for_tensors(channel, "Sample", pb.SampleUploadRequest)
         self._plan = Method.for_plans(channel)
@@ -61,13 +65,19 @@ class Connection:
         self._info = channel.unary_unary(f"{SERVICE}/Info", None, pb.InfoResponse.FromString)
 
     def process(self, source: Source, recipe: Recipe, seed: int | None, call: Call) -> Result:
+        request, lay_out = self._process_request(recipe, seed, 0, call), partial(_layout.lay_out, recipe)
         with gate:
-            return _only(self._batches(source, recipe, seed, 0, call))
+            if (result := self._process_directly(request, source, call, lay_out)) is not None:
+                return result
+            start = partial(self._process.start, request, {"media": source}, call, self._metadata)
+            return _only(self._results(start, request, call, lay_out=lay_out))
 
     def stream(
         self, source: Source, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
     ) -> Generator[Result, None, None]:
-        return gate.each(self._batches(source, recipe, seed, batch_frames, call))
+        request, lay_out = self._process_request(recipe, seed, batch_frames, call), partial(_layout.lay_out, recipe)
+        start = partial(self._process.start, request, {"media": source}, call, self._metadata)
+        return gate.each(self._results(start, request, call, is_batched=True, lay_out=lay_out))
 
     def sample(self, sources: Mapping[str, Source], text: str, recipe: Recipe, seed: int | None, call: Call) -> Result:
         request = pair_recipe_to_message(recipe)
@@ -96,12 +106,7 @@ class Connection:
 
     def info(self, call: Call) -> ServerInfo:
         with gate:
-            return self._ask_for_info(call)
-
-    def _ask_for_info(self, call: Call) -> ServerInfo:
-        request = pb.InfoRequest(request_id=call.request_id).SerializeToString()
-        with self._failing_clearly(call):
-            info = self._info(request, timeout=call.seconds_left, metadata=self._metadata)
+            info = self._ask_for_info(call)
         return ServerInfo(
             version=info.version,
             instance_id=info.instance_id,
@@ -120,22 +125,53 @@ class Connection:
     def close(self) -> None:
         self._is_closed = True
         self._channel.close()
+        for call in self._direct_calls.copy().values():
+            call.cancel()
         self._lender.close()
 
     def leave_to_parent(self) -> None:
         """For a forked child. The channel stays open, since closing it would hang up on the parent too."""
         self._lender.close()
 
-    def _batches(
-        self, source: Source, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
-    ) -> Generator[Result, None, None]:
+    def _ask_for_info(self, call: Call) -> pb.InfoResponse:
+        request = pb.InfoRequest(request_id=call.request_id).SerializeToString()
+        with self._failing_clearly(call):
+            info: pb.InfoResponse = self._info(request, timeout=call.seconds_left, metadata=self._metadata)
+        return info
+
+    def _process_request(self, recipe: Recipe, seed: int | None, batch_frames: int, call: Call) -> pb.ProcessRequest:
         fields = _common_fields(recipe, seed, call)
         request = pb.ProcessRequest(batch_frames=batch_frames, skip_cache=self._skips_cache, **fields)
         request.accept_pixels = not request.recipe.HasField("frames") and _layout.vector_kernels() is not None
-        start = partial(self._process.start, request, {"media": source}, call, self._metadata)
-        return self._results(
-            start, request, call, is_batched=batch_frames > 0, lay_out=partial(_layout.lay_out, recipe)
-        )
+        return request
+
+    def _process_directly(
+        self, request: pb.ProcessRequest, source: Source, call: Call, lay_out: LayOut
+    ) -> Result | None:
+        """None if gRPC is to take the call."""
+        if not 0 < source.size <= MAX_MEDIA_BYTES or (loan := self._lender.lend_for_a_direct_call()) is None:
+            return None
+        is_reusable, self._direct_calls[loan] = False, call
+        try:
+            describe_media(request.media, source)
+            request.media.segment_bytes = source.size
+            if len(message := request.SerializeToString()) > MAX_REQUEST_BYTES:
+                is_reusable = True
+                return None
+            loan.segment.view(0, source.size)[:] = source.read()
+            if (response := call.watch(loan).call_directly(message, call)) is None:
+                return None
+            result, is_reusable = _only(assemble([response], loan.segment, lay_out)), True
+            result.timings["total_seconds"] = call.elapsed_seconds
+            return result
+        except PatchwireError as error:
+            is_reusable = _leaves_segment_quiet(error)
+            raise
+        except OSError:  # There is no memory to map the segment.
+            return None
+        finally:
+            del self._direct_calls[loan]
+            self._lender.take_back(loan, call.stop_watching() and is_reusable)
 
     def _results(
         self,
@@ -158,14 +194,13 @@ class Connection:
                 offer.token = loan.token
             with self._failing_clearly(call):
                 for result in assemble(start(), loan.segment if loan else None, lay_out):
-                    if loan is not None and is_batched and result.transport == "shared_memory":
-                        loan.note_batch_read()
+                    if loan is not None and result.transport == "shared_memory":
+                        loan.note_batch_read(is_batched)
                     result.timings["total_seconds"] = call.elapsed_seconds
                     yield result
             is_reusable = True
         except PatchwireError as error:
-            # After any other failure a worker may still be writing to the segment.
-            is_reusable = not is_batched and error.code == "INVALID_ARGUMENT" and error.reason != "LIMIT_EXCEEDED"
+            is_reusable = not is_batched and _leaves_segment_quiet(error)
             raise
         finally:
             if loan is not None:
@@ -201,6 +236,11 @@ def closed_error() -> FailedPrecondition:
 def _common_fields(recipe: Recipe, seed: int | None, call: Call) -> dict[str, Any]:
     message = shared_recipe_message(recipe)
     return {"recipe": message, "seed": _checks.seed(seed), "request_id": call.request_id}
+
+
+def _leaves_segment_quiet(error: PatchwireError) -> bool:
+    """After any other failure a worker may still be writing to it."""
+    return error.code == "INVALID_ARGUMENT" and error.reason != "LIMIT_EXCEEDED"
 
 
 def _only(results: Iterator[Result]) -> Result:

@@ -9,7 +9,7 @@ from patchwire.client._call import Call
 from patchwire.errors import PatchwireError
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire._chunks import CHUNK_BYTES, encode_chunk
-from patchwire.wire._media import media_to_message
+from patchwire.wire._media import describe_media
 from patchwire.wire._replies import parse_response
 
 SERVICE = "/" + pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
@@ -46,7 +46,11 @@ class Method:
         metadata = (*metadata, (ROUTING_KEY, next(iter(media.values())).routing_key()))
         is_large = sum(source.size for source in media.values()) > _MAX_INLINE_BYTES
         for field, source in media.items():
-            getattr(request, field).CopyFrom(media_to_message(source, upload=is_large))
+            describe_media(message := getattr(request, field), source)
+            if is_large:
+                message.upload_bytes = source.size
+            else:
+                message.data = bytes(source.read())
         if not is_large:
             return call.watch(self.inline(request.SerializeToString(), timeout=call.seconds_left, metadata=metadata))
         chunks = (chunk for source in media.values() for chunk in source.chunks(CHUNK_BYTES))

@@ -8,18 +8,16 @@ from patchwire.errors import InvalidArgument
 from patchwire.v1 import preprocessing_pb2 as pb
 
 
-def media_to_message(source: Source, *, upload: bool) -> pb.Media:
-    return pb.Media(
-        data=None if upload else bytes(source.read()),
-        upload_bytes=source.size if upload else None,
-        name=source.name,
-        pixel_shape=source.pixel_shape,
-        frame_bytes=source.frame_bytes,
-    )
+def describe_media(message: pb.Media, source: Source) -> None:
+    """Fills in all but the content."""
+    message.name = source.name
+    if source.pixel_shape or source.frame_bytes:
+        message.pixel_shape[:], message.frame_bytes[:] = source.pixel_shape, source.frame_bytes
 
 
-def media_from_message(message: pb.Media, upload: IO[bytes] | None) -> Source:
-    content = upload or message.data
+def media_from_message(message: pb.Media, apart: IO[bytes] | bytes | None) -> Source:
+    """`apart` is the content, if that came outside the message."""
+    content = apart or message.data
     size = len(content) if isinstance(content, bytes) else message.upload_bytes
     shape, lengths = tuple(message.pixel_shape), tuple(message.frame_bytes)
     if shape and (lengths or len(shape) not in (3, 4) or shape[-1] != 3 or math.prod(shape) != size):

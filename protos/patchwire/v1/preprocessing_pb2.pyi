@@ -7,18 +7,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Media(_message.Message):
-    __slots__ = ("data", "upload_bytes", "name", "pixel_shape", "frame_bytes")
+    __slots__ = ("data", "upload_bytes", "segment_bytes", "name", "pixel_shape", "frame_bytes")
     DATA_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     PIXEL_SHAPE_FIELD_NUMBER: _ClassVar[int]
     FRAME_BYTES_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     upload_bytes: int
+    segment_bytes: int
     name: str
     pixel_shape: _containers.RepeatedScalarFieldContainer[int]
     frame_bytes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, data: _Optional[bytes] = ..., upload_bytes: _Optional[int] = ..., name: _Optional[str] = ..., pixel_shape: _Optional[_Iterable[int]] = ..., frame_bytes: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, data: _Optional[bytes] = ..., upload_bytes: _Optional[int] = ..., segment_bytes: _Optional[int] = ..., name: _Optional[str] = ..., pixel_shape: _Optional[_Iterable[int]] = ..., frame_bytes: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SharedMemory(_message.Message):
     __slots__ = ("token", "required")
@@ -306,7 +308,7 @@ class InfoRequest(_message.Message):
     def __init__(self, request_id: _Optional[str] = ...) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries", "device")
+    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries", "device", "tcp_addresses")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -333,6 +335,7 @@ class InfoResponse(_message.Message):
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     LIBRARIES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    TCP_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     version: str
     instance_id: str
     workers: int
@@ -345,4 +348,5 @@ class InfoResponse(_message.Message):
     limits: _containers.ScalarMap[str, int]
     libraries: _containers.ScalarMap[str, str]
     device: str
-    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ...) -> None: ...
+    tcp_addresses: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ..., tcp_addresses: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -1,45 +1,53 @@
-"""What every call goes through: the token, an id, the time limits, and a status, a log line and metrics at its end."""
+"""What every call goes through: credentials, an id, the time limits, and a status, a log line and metrics."""
 
 import asyncio
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
-import grpc
 from google.rpc import status_pb2
 
 from patchwire.errors import DeadlineExceeded, PatchwireError, Unavailable
-from patchwire.server import _logs, _security
+from patchwire.server import _logs
 from patchwire.server._metrics import Metrics
-from patchwire.server._settings import Capacity, Security
-from patchwire.wire._errors import STATUS_DETAILS_KEY, error_to_status
+from patchwire.server._settings import Capacity
+from patchwire.wire import error_to_status
 
 _log = logging.getLogger(__name__)
 
 _Value = TypeVar("_Value")
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, bytes]"
 
 
-class Call:
-    def __init__(self, context: Context, messages: AsyncIterator[Any] | None, stall_seconds: int) -> None:
+class Call(ABC):
+    """The client's side of a call, whichever way it came."""
+
+    is_upload = False
+    is_direct = False
+
+    def __init__(self, stall_seconds: int) -> None:
         self.request_id = ""
-        self.is_upload = messages is not None
         self.is_cached = False
-        self._context, self._messages, self._stall_seconds = context, messages, stall_seconds
+        self._stall_seconds = stall_seconds
 
     def identify(self, request: Any) -> None:
         self.request_id = request.request_id = request.request_id[:128] or secrets.token_hex(8)
 
-    async def read(self) -> Any:
-        """The upload's next message, or None at its end."""
-        assert self._messages is not None
-        return await self.on_the_client(anext(self._messages, None))
+    @abstractmethod
+    def require_credentials(self) -> None: ...
 
-    async def write(self, message: bytes) -> None:
-        await self.on_the_client(self._context.write(message))
+    @abstractmethod
+    async def write(self, message: bytes) -> None: ...
+
+    async def read(self) -> Any:
+        """An upload's next message, or None at its end."""
+        return None
+
+    def has_left(self, failure: Exception) -> bool:
+        """Whether `failure` only says that the client has gone."""
+        return False
 
     async def on_the_client(self, waiting: Awaitable[_Value]) -> _Value:
         try:
@@ -57,60 +65,40 @@ Handler = Callable[[Any, Call], Awaitable[bytes | None]]
 
 
 class Calls:
-    def __init__(self, capacity: Capacity, security: Security, metrics: Metrics) -> None:
+    def __init__(self, capacity: Capacity, metrics: Metrics) -> None:
         self.is_draining = False
         self.in_flight = 0
-        self._capacity, self._metrics = capacity, metrics
+        self.capacity, self._metrics = capacity, metrics
         metrics.in_flight.set_function(lambda: self.in_flight)
-        self._tokens = [token.encode() for token in security.tokens]
 
-    def of_one_message(self, method: str, handler: Handler) -> Callable[[Any, Context], Awaitable[Any]]:
-        async def run(request: Any, context: Context) -> bytes | None:
-            return await self._run(method, handler, request, context, None)
-
-        return run
-
-    def of_an_upload(self, method: str, handler: Handler) -> Callable[[Any, Context], Awaitable[Any]]:
-        """The handler is given no request, and reads its own."""
-
-        async def run(messages: AsyncIterator[Any], context: Context) -> bytes | None:
-            return await self._run(method, handler, None, context, messages)
-
-        return run
-
-    async def _run(
-        self, method: str, handler: Handler, request: Any, context: Context, messages: AsyncIterator[Any] | None
-    ) -> bytes | None:
-        call, start = Call(context, messages, self._capacity.stall_seconds), time.perf_counter()
+    async def run(self, method: str, handler: Handler, request: Any, call: Call) -> bytes | status_pb2.Status | None:
+        """What the handler returns, or the status that it failed with. An upload's handler reads its own request."""
+        start = time.perf_counter()
         if request is not None:
             call.identify(request)
         code = reason = "CANCELLED"
         self.in_flight += 1
         try:
-            reply = await self._within_limits(handler, request, call, context)
+            reply = await self._within_limits(handler, request, call)
             code, reason = "OK", ""
             return reply
         except Exception as failure:
-            if context.done() or isinstance(failure, grpc.aio.BaseError):
-                # The client has gone. After any other ending gRPC would try to answer, and log its failure.
+            if call.has_left(failure):
+                # After any other ending gRPC would try to answer, and log its failure.
                 raise asyncio.CancelledError from None
             # The error is not kept, since its traceback would tie the request's bytes to this frame.
             code, reason, status = _report(failure, call)
+            return status
         finally:
             self.in_flight -= 1
             self._note(method, call, code, reason, time.perf_counter() - start)
-        details = ((STATUS_DETAILS_KEY, status.SerializeToString()),)
-        with suppress(DeadlineExceeded):  # A client that has stopped reading may not take its status either.
-            await call.on_the_client(context.abort(grpc.StatusCode[code], status.message, details))
-        raise asyncio.CancelledError
 
-    async def _within_limits(self, handler: Handler, request: Any, call: Call, context: Context) -> bytes | None:
-        if self._tokens:
-            _security.require_token(self._tokens, context.invocation_metadata() or ())
+    async def _within_limits(self, handler: Handler, request: Any, call: Call) -> bytes | None:
+        call.require_credentials()
         if self.is_draining:
             raise Unavailable("the server is shutting down: try another, or try again", "DRAINING")
         try:
-            async with asyncio.timeout(seconds := self._capacity.max_request_seconds):
+            async with asyncio.timeout(seconds := self.capacity.max_request_seconds):
                 return await handler(request, call)
         except TimeoutError:
             message = f"the call ran for {seconds} s: ask for less, or raise the server's --max-request-seconds"

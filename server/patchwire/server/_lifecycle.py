@@ -9,6 +9,7 @@ import secrets
 import signal
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -20,11 +21,13 @@ from patchwire.server import _heap, _logs, _security
 from patchwire.server._addresses import bind
 from patchwire.server._cache import Cache
 from patchwire.server._calls import Calls
+from patchwire.server._grpc_calls import SERVICE_NAME, routes
+from patchwire.server._loans import Loan
 from patchwire.server._memory import Memory
 from patchwire.server._metrics import Metrics
 from patchwire.server._pool import Pool
 from patchwire.server._segments import LentSegments
-from patchwire.server._service import SERVICE_NAME, Service
+from patchwire.server._service import Service
 from patchwire.server._settings import Settings, WorkerSettings
 from patchwire.wire._segment import CAN_BE_SHARED, unix_path
 
@@ -80,13 +83,14 @@ async def _serve(settings: Settings) -> None:
         pools, cache = await _start_pools(settings, parts), Cache(settings.capacity.cache_bytes)
         segments = LentSegments(secrets.token_hex(16), max_kept_bytes=settings.capacity.memory_budget // 8)
         await parts.enter_async_context(segments)
-        if settings.shared_memory and CAN_BE_SHARED:
-            segments.listen(addresses, settings.socket_mode)
 
         metrics, checks = Metrics(pools, cache), health.aio.HealthServicer()
-        calls = Calls(settings.capacity, settings.security, metrics)
+        calls = Calls(settings.capacity, metrics)
         service = Service(pools[0], pools[-1], segments, settings.limits, cache, metrics)
-        server.add_generic_rpc_handlers([service.handler(calls)])
+        server.add_generic_rpc_handlers([routes(service, calls, settings.security.tokens)])
+        if settings.shared_memory and CAN_BE_SHARED:
+            make_loan = partial(Loan, calls=calls, process=service.process_directly)
+            segments.listen(addresses, settings.socket_mode, make_loan)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
         reflection.enable_server_reflection((SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME), server)

@@ -36,9 +36,9 @@ class SharedOutlet(Outlet):
 
     transport = "shared_memory"
 
-    def __init__(self, segment: Segment, after_use: Callable[["SharedOutlet"], None]) -> None:
+    def __init__(self, segment: Segment, after_use: Callable[[], None]) -> None:
         super().__init__(segment)
-        self.is_in_use = False
+        self.is_in_use = self.was_used = False
         self._after_use = after_use
         self._is_withdrawn = False
         self._receipts = 0
@@ -46,7 +46,7 @@ class SharedOutlet(Outlet):
 
     @contextmanager
     def use(self) -> Iterator["SharedOutlet"]:
-        self.is_in_use = True
+        self.is_in_use = self.was_used = True
         try:
             yield self
         finally:
@@ -54,7 +54,7 @@ class SharedOutlet(Outlet):
             if self._is_withdrawn:
                 self.segment.close()
             else:
-                self._after_use(self)
+                self._after_use()
 
     async def deliver(self, batch: pb.ProcessResponse, call: Call, *, is_last: bool) -> None:
         await call.write(batch.SerializeToString())

@@ -6,14 +6,14 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from patchwire.server._loans import Loan
 from patchwire.server._outlets import SharedOutlet
-from patchwire.wire._segment import TOKEN_BYTES, Segment, abstract_socket, greeting, socket_beside
+from patchwire.wire._segment import TOKEN_BYTES, Segment, abstract_socket, greeting, socket_beside, unix_path
 
 _log = logging.getLogger(__name__)
 
@@ -21,12 +21,15 @@ _MAX_SEGMENTS = 8192
 _HANDSHAKE_SECONDS = 10.0
 _HARMLESS_SEALS = 0x01 | 0x20  # F_SEAL_SEAL and F_SEAL_EXEC.
 
+MakeLoan = Callable[[socket.socket, SharedOutlet, bytes], Loan]
+
 
 class LentSegments:
     def __init__(self, instance_id: str, max_kept_bytes: int) -> None:
         self.instance_id, self._max_kept_bytes = instance_id, max_kept_bytes
         self._sizes: dict[int, int] = {}
         self.is_listening = False
+        self.tcp_addresses: list[str] = []
         self._outlets: dict[bytes, SharedOutlet] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._cleanup = ExitStack()
@@ -40,10 +43,11 @@ class LentSegments:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._cleanup.close()
 
-    def listen(self, addresses: list[str], mode: int) -> None:
+    def listen(self, addresses: list[str], mode: int, make_loan: MakeLoan) -> None:
+        self.tcp_addresses = [address for address in addresses if not unix_path(address)]
         for name in {socket_beside(address) or abstract_socket(self.instance_id) for address in addresses}:
             try:
-                self._spawn(self._accept(self._bind(name, mode)))
+                self._spawn(self._accept(self._bind(name, mode), make_loan))
                 self.is_listening = True
             except OSError as error:
                 _log.warning("No shared memory at %r, so replies will be streamed: %s", name, error)
@@ -69,7 +73,7 @@ class LentSegments:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _accept(self, listener: socket.socket) -> None:
+    async def _accept(self, listener: socket.socket, make_loan: MakeLoan) -> None:
         while True:
             await _readable(listener)
             try:
@@ -78,40 +82,39 @@ class LentSegments:
                 await asyncio.sleep(0.1)  # Out of descriptors. The client falls back to the stream.
                 continue
             if len(self._tasks) < _MAX_SEGMENTS:
-                self._spawn(self._hold(connection))
+                self._spawn(self._hold(connection, make_loan))
             else:
                 connection.close()
 
-    async def _hold(self, connection: socket.socket) -> None:
+    async def _hold(self, connection: socket.socket, make_loan: MakeLoan) -> None:
         """Keeps a client's segment for as long as its connection is open."""
         token = secrets.token_bytes(TOKEN_BYTES)
-        with connection, suppress(OSError):
-            connection.setblocking(False)
+        with ExitStack() as held, suppress(OSError):
+            held.enter_context(connection).setblocking(False)
             connection.send(greeting(self.instance_id))
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await _readable(connection)
-            outlet = self._outlets[token] = SharedOutlet(_receive_segment(connection), partial(self._weigh, connection))
-            try:
-                connection.send(token)
-                while True:
-                    await _readable(connection)
-                    if not (receipts := connection.recv(64)):
-                        return
-                    outlet.note_batches_read(len(receipts))
-            finally:
-                del self._outlets[token]
-                self._sizes.pop(outlet.id, None)
-                outlet.withdraw()
+            segment = _receive_segment(connection)
+            outlet = self._outlets[token] = SharedOutlet(segment, after_use=lambda: self._weigh(outlet, loan))
+            held.callback(self._forget, token)
+            loan = make_loan(connection, outlet, token)
+            transport, _ = await asyncio.get_running_loop().connect_accepted_socket(lambda: loan, connection)
+            held.callback(transport.abort)
+            await loan.ended.wait()
 
-    def _weigh(self, connection: socket.socket, outlet: SharedOutlet) -> None:
+    def _forget(self, token: bytes) -> None:
+        outlet = self._outlets.pop(token)
+        self._sizes.pop(outlet.id, None)
+        outlet.withdraw()
+
+    def _weigh(self, outlet: SharedOutlet, loan: Loan) -> None:
         """A segment's pages count against whoever wrote them. Past a bound we hang up, and the SDK frees it."""
         if (size := outlet.segment.size_bytes) == self._sizes.get(outlet.id):
             return
         self._sizes[outlet.id] = size
         if sum(self._sizes.values()) > self._max_kept_bytes:
             del self._sizes[outlet.id]
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+            loan.hang_up()
 
 
 def _receive_segment(connection: socket.socket) -> Segment:

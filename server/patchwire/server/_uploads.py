@@ -34,7 +34,10 @@ class Uploads:
         for each in media:
             if each.HasField("upload_bytes") and not call.is_upload:
                 raise _invalid("upload_bytes is set, but this call takes no chunks: set data, or use an upload call")
-            self._limits.check_input(each.name or "the media", each.upload_bytes or len(each.data))
+            if each.HasField("segment_bytes") and not call.is_direct:
+                raise _invalid("segment_bytes is set, but this is not a direct call: set data")
+            size = each.upload_bytes or each.segment_bytes or len(each.data)
+            self._limits.check_input(each.name or "the media", size)
         return [each.upload_bytes for each in media if each.HasField("upload_bytes")]
 
     @asynccontextmanager

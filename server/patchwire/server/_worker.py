@@ -88,7 +88,11 @@ class Worker:
     def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
         job = self._job(request, requested_recipe(request))
         job.allocate, job.stop_at_pixels = output.allocate, request.accept_pixels
-        results = _chain.run(_source(request.media, uploads), job, request.batch_frames)
+        if length := request.media.segment_bytes:
+            source = media_from_message(request.media, output.take_media(length))
+        else:
+            source = _source(request.media, uploads)
+        results = _chain.run(source, job, request.batch_frames)
         return output.send(results, request.request_id, is_batched=request.batch_frames > 0)
 
     def _reduce(self, request: pb.Reduction, upload: IO[bytes], output: Output) -> bytes:

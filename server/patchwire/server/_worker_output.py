@@ -59,20 +59,21 @@ class Output:
     def __init__(self, segment: Segment, link: ServerLink) -> None:
         self._segment, self._link = segment, link
         self._batches_sent = 0
-        self._slot_bytes = 0
+        self._start = self._slot_bytes = 0
         self._offsets: list[int] = []
+
+    def take_media(self, length: int) -> bytes:
+        """A direct call's, copied so that no decoder sees it change. It stays in place, for a job that starts over."""
+        _, self._start = aligned_offsets([length])
+        return bytes(self._view(0, length))
 
     def allocate(self, tensors: Sequence[TensorSpec]) -> Tensors:
         self._link.wait_for_release(max_unreleased=1)
         *starts, length = aligned_offsets(tensor.stored_bytes for tensor in tensors)
         if not self._batches_sent:
             self._slot_bytes = length  # No later batch is larger than the first.
-        base = self._batches_sent % 2 * self._slot_bytes
-        try:
-            slot = self._segment.view(base, length)
-        except OSError as error:
-            message = f"cannot map {length:,} bytes for the output ({error.strerror}): try again, or ask for less"
-            raise ResourceExhausted(message, "OUT_OF_MEMORY") from None
+        base = self._start + self._batches_sent % 2 * self._slot_bytes
+        slot = self._view(base, length)
         self._first_tensor = tensors[0]
         self._offsets = [base + start for start in starts]
         return {
@@ -100,3 +101,10 @@ class Output:
                 self._link.send(Kind.BATCH, self.describe(result, request_id))
                 self._batches_sent += 1
         return b""
+
+    def _view(self, offset: int, length: int) -> memoryview:
+        try:
+            return self._segment.view(offset, length)
+        except OSError as error:
+            message = f"cannot map {length:,} bytes for the output ({error.strerror}): try again, or ask for less"
+            raise ResourceExhausted(message, "OUT_OF_MEMORY") from None

@@ -1,22 +1,18 @@
 """Lends segments to a server on this host. patchwire.wire._segment has the terms."""
 
-import select
-import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 
 from patchwire.client._call import Call
+from patchwire.client._loan import Loan
 from patchwire.errors import FailedPrecondition
-from patchwire.results import ServerInfo
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire._direct import is_own_address
 from patchwire.wire._segment import (
     CAN_BE_SHARED,
     MAX_KEPT_BYTES,
-    TOKEN_BYTES,
-    Segment,
     abstract_socket,
-    greeting,
     socket_beside,
 )
 
@@ -25,52 +21,16 @@ _ASK_AGAIN_SECONDS = 30.0
 _MAX_SPARE = 32
 
 
-class Loan:
-    """A segment that the server holds for as long as this connection is open."""
-
-    def __init__(self, socket_name: str, instance_id: str, timeout: float) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
-        self.segment = Segment.create()
-        try:
-            self._socket.settimeout(timeout)
-            self._socket.connect(socket_name)
-            # Nothing is sent before the other end has shown that it is the server which was called.
-            expected = greeting(instance_id)
-            if self._socket.recv(len(expected)) != expected:
-                raise OSError("another server is there")
-            socket.send_fds(self._socket, [b"\0"], [self.segment.fileno()])
-            self.token = self._socket.recv(TOKEN_BYTES)
-            if len(self.token) != TOKEN_BYTES:
-                raise OSError("the server declined the segment")
-        except BaseException:
-            self.close()
-            raise
-
-    def is_held(self) -> bool:
-        # The server says nothing more, so anything to read is its hanging up.
-        poll = select.poll()
-        poll.register(self._socket, select.POLLIN)
-        return not poll.poll(0)
-
-    def note_batch_read(self) -> None:
-        with suppress(OSError):  # If the server has gone, the call says so.
-            self._socket.send(b"\0", socket.MSG_NOSIGNAL)
-
-    def close(self) -> None:
-        self._socket.close()
-        self.segment.close()
-
-
 class Lender:
     """Keeps a segment for each call in flight. It takes no lock, so a fork can come at any time."""
 
     def __init__(self, address: str) -> None:
-        self._socket_beside = socket_beside(address)
+        self._address, self._socket_beside = address, socket_beside(address)
         self._spare: deque[Loan] = deque()
         self._ask_again_at = 0.0
         self._is_closed = False
 
-    def lend(self, ask_server: Callable[[], ServerInfo], call: Call, *, required: bool) -> Loan | None:
+    def lend(self, ask_server: Callable[[], pb.InfoResponse], call: Call, *, required: bool) -> Loan | None:
         while (loan := self._pop()) is not None:
             if loan.is_held():
                 return loan
@@ -90,6 +50,12 @@ class Lender:
                 self._ask_again_at = time.monotonic() + _ASK_AGAIN_SECONDS
             return None
 
+    def lend_for_a_direct_call(self) -> Loan | None:
+        if (loan := self._pop()) is None or loan.takes_direct_calls:
+            return loan
+        self._spare.append(loan)
+        return None
+
     def take_back(self, loan: Loan, is_reusable: bool) -> None:
         has_room = len(self._spare) < _MAX_SPARE and loan.segment.mapped_bytes <= MAX_KEPT_BYTES
         if is_reusable and has_room and not self._is_closed and loan.is_held():
@@ -108,7 +74,7 @@ class Lender:
         except IndexError:
             return None
 
-    def _new_loan(self, ask_server: Callable[[], ServerInfo], call: Call) -> Loan:
+    def _new_loan(self, ask_server: Callable[[], pb.InfoResponse], call: Call) -> Loan:
         if not CAN_BE_SHARED:
             raise OSError("it needs Linux")
         info = ask_server()
@@ -116,4 +82,5 @@ class Lender:
             raise OSError("the server does not offer it")
         left = call.seconds_left
         timeout = _HANDSHAKE_SECONDS if left is None else min(_HANDSHAKE_SECONDS, max(left, 0.05))
-        return Loan(self._socket_beside or abstract_socket(info.instance_id), info.instance_id, timeout)
+        is_own = self._socket_beside is not None or is_own_address(self._address, list(info.tcp_addresses))
+        return Loan(self._socket_beside or abstract_socket(info.instance_id), info.instance_id, timeout, is_own)
