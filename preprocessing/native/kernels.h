@@ -9,12 +9,13 @@
 #if defined(__x86_64__) && defined(__GNUC__)
 #define HAVE_AVX2 1
 #define AVX2 __attribute__((target("avx2,f16c")))
+#define AVX2_INLINE AVX2 __attribute__((always_inline)) static inline
 #include <immintrin.h>
 #else
 #define HAVE_AVX2 0
 #endif
 
-enum { CHANNELS = 3 };
+enum { CHANNELS = 3, CACHE_LINE = 64 };
 
 typedef enum { LEVEL_PORTABLE, LEVEL_AVX2 } Level;
 
@@ -45,7 +46,7 @@ typedef enum { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LANCZOS, FILTER_COUNT } F
 typedef struct {
     ptrdiff_t first, count;
     int32_t *weights;
-    int16_t *low, *high; /* Followed by a zero if count is odd. */
+    int16_t *low, *high; /* Each has a zero before it and a zero after it. */
 } Taps;
 
 /* A run of output lines along one axis. Taps.first counts from source_start. */
@@ -60,7 +61,7 @@ typedef struct {
  * with free(). NULL if out of memory. */
 Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size, int start, int length);
 
-/* resize.c */
+/* resize_height.c and resize_width.c */
 
 void resize_height(Picture source, Picture target, const Weights *weights, Level level);
 /* False if out of memory. */

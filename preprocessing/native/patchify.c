@@ -26,6 +26,8 @@ cut(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns, ptrdif
         uint16_t *first = patches + y / patch_size * columns * patch + y % patch_size * line;
         for (ptrdiff_t column = 0; column < columns; column++) {
             uint16_t *target = first + column * patch;
+            /* The processor cannot foresee writes that go to every patch in turn. */
+            for (ptrdiff_t i = 0; i < line; i += CACHE_LINE / 2) __builtin_prefetch(target + line + i, 1);
             ptrdiff_t left = column * patch_size, inside = 0;
             if (y < source.height && left < source.width) {
                 inside = smaller(patch_size, source.width - left);
@@ -38,36 +40,43 @@ cut(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns, ptrdif
 
 #if HAVE_AVX2
 
-enum { RUN = 8 }; /* Pixels a step: three registers of floats, after which the channels line up again. */
+enum { RUN = 16 }; /* Values a step. */
+
+/* Eight bfloat16s, in the high halves of their lanes, from every second byte of a run. */
+AVX2 static inline __m256i convert_half(__m256i run, int first, int channel, const Conversion *conversion) {
+    const __m256i every_second = _mm256_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14);
+    /* A shuffle gives 0 for an index with its top bit set. */
+    __m256i bytes = _mm256_shuffle_epi8(run, _mm256_add_epi32(every_second, _mm256_set1_epi32(first - 256)));
+    int a = (channel + first) % CHANNELS, b = (a + 2) % CHANNELS, c = (a + 1) % CHANNELS;
+    const float *s = conversion->slope, *o = conversion->offset;
+    __m256 slope = _mm256_setr_ps(s[a], s[b], s[c], s[a], s[b], s[c], s[a], s[b]);
+    __m256 offset = _mm256_setr_ps(o[a], o[b], o[c], o[a], o[b], o[c], o[a], o[b]);
+    __m256 value = _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(bytes), slope), offset);
+    return _mm256_add_epi32(_mm256_castps_si256(value), _mm256_set1_epi32(0x8000));
+}
+
+/* `channel` is that of the run's first byte. */
+AVX2 static inline void convert_run(uint16_t *target, const uint8_t *source, int channel,
+                                    const Conversion *conversion) {
+    __m256i run = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)source));
+    __m256i even = convert_half(run, 0, channel, conversion), odd = convert_half(run, 1, channel, conversion);
+    _mm256_storeu_si256((__m256i *)target, _mm256_blend_epi16(_mm256_srli_epi32(even, 16), odd, 0xAA));
+}
 
 /* Arithmetic is several times faster than AVX2's gathers from the table. */
-AVX2 static inline void convert_avx2(uint16_t *restrict target, const uint8_t *restrict source,
-                                     ptrdiff_t pixels, const Conversion *restrict conversion) {
-    if (pixels < RUN) {
+AVX2_INLINE void convert_avx2(uint16_t *restrict target, const uint8_t *restrict source, ptrdiff_t pixels,
+                              const Conversion *restrict conversion) {
+    const ptrdiff_t last = pixels * CHANNELS - RUN;
+    if (last < 0) {
         convert_portable(target, source, pixels, conversion);
         return;
     }
-    __m256 slope[CHANNELS], offset[CHANNELS];
-    for (int part = 0; part < CHANNELS; part++) {
-        int a = part * RUN % CHANNELS, b = (a + 1) % CHANNELS, c = (a + 2) % CHANNELS;
-        const float *s = conversion->slope, *o = conversion->offset;
-        slope[part] = _mm256_setr_ps(s[a], s[b], s[c], s[a], s[b], s[c], s[a], s[b]);
-        offset[part] = _mm256_setr_ps(o[a], o[b], o[c], o[a], o[b], o[c], o[a], o[b]);
+    for (ptrdiff_t i = 0; i < last; i += CHANNELS * RUN) {
+        convert_run(target + i, source + i, 0, conversion);
+        if (i + RUN < last) convert_run(target + i + RUN, source + i + RUN, 1, conversion);
+        if (i + 2 * RUN < last) convert_run(target + i + 2 * RUN, source + i + 2 * RUN, 2, conversion);
     }
-    for (ptrdiff_t next = 0; next < pixels; next += RUN) {
-        ptrdiff_t i = smaller(next, pixels - RUN) * CHANNELS; /* The last run overlaps the one before. */
-        __m256i bits[CHANNELS];
-        for (int part = 0; part < CHANNELS; part++) {
-            __m256i bytes = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(source + i + part * RUN)));
-            __m256 value = _mm256_add_ps(_mm256_mul_ps(_mm256_cvtepi32_ps(bytes), slope[part]), offset[part]);
-            bits[part] = _mm256_srli_epi32(
-                _mm256_add_epi32(_mm256_castps_si256(value), _mm256_set1_epi32(0x8000)), 16);
-        }
-        __m256i front = _mm256_permute4x64_epi64(_mm256_packus_epi32(bits[0], bits[1]), 0xD8);
-        __m256i back = _mm256_permute4x64_epi64(_mm256_packus_epi32(bits[2], bits[2]), 0xD8);
-        _mm256_storeu_si256((__m256i *)(target + i), front);
-        _mm_storeu_si128((__m128i *)(target + i + 2 * RUN), _mm256_castsi256_si128(back));
-    }
+    convert_run(target + last, source + last, 2, conversion); /* It overlaps the one before. */
 }
 
 AVX2 static bool shortcut_is_exact(const Conversion *conversion) {

@@ -9,9 +9,14 @@ __attribute__((always_inline)) static inline void fill(Picture source, ptrdiff_t
                                                        const Tiles *tiles, const uint8_t *restrict table,
                                                        size_t size) {
     const ptrdiff_t height = tiles->height, width = tiles->width, plane_stride = tiles->channel_stride;
+    /* Small tiles lie one after another, and their rows are too short for the processor to read ahead. */
+    const uint8_t *next = tile + tiles->strides[3];
+    const ptrdiff_t share = tiles->counts[3] > 1 ? tiles->strides[3] / height : 0;
     uint8_t *restrict value = tile;
     for (ptrdiff_t y = 0; y < height; y++) {
         const uint8_t *restrict pixel = row_of(source, top + y) + left * CHANNELS;
+        __builtin_prefetch(pixel + 2 * CACHE_LINE);
+        for (ptrdiff_t i = 0; i < share; i += CACHE_LINE) __builtin_prefetch(next + y * share + i, 1);
         for (ptrdiff_t x = 0; x < width; x++, pixel += CHANNELS, value += size)
             for (size_t c = 0; c < CHANNELS; c++)
                 memcpy(value + (ptrdiff_t)c * plane_stride, table + (c * 256 + pixel[c]) * size, size);

@@ -73,7 +73,8 @@ Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size,
     double stretch = step > 1.0 ? step : 1.0;
     const Axis axis = {filter, old_size, step, RADIUS[filter] * stretch, 1.0 / stretch};
 
-    size_t room = 2 * (size_t)ceil(axis.radius) + 2, slots = room * (size_t)length;
+    /* The most taps that an output can have, between two zeros. */
+    size_t room = 2 * (size_t)ceil(axis.radius) + 3, slots = room * (size_t)length;
     size_t head = sizeof(Weights) + (size_t)length * sizeof(Taps);
     Weights *result = calloc(1, head + slots * (sizeof(int32_t) + 2 * sizeof(int16_t)));
     double *shares = malloc(room * sizeof(double));
@@ -92,7 +93,7 @@ Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size,
         Taps lines = find_shares(&axis, start + output, shares);
         if (output == 0) result->source_start = lines.first;
         result->source_length = lines.first + lines.count - result->source_start;
-        size_t slot = (size_t)output * room;
+        size_t slot = (size_t)output * room + 1;
         result->taps[output] =
             (Taps){lines.first - result->source_start, lines.count, weights + slot, low + slot, high + slot};
         quantize(&result->taps[output], shares, result);

@@ -1,0 +1,66 @@
+/* The vertical pass of a resize: each output row blends a few whole source rows. */
+#include "sums.h"
+
+/* The inner loops are ones that compilers vectorize. */
+static void blend_portable(uint8_t *target, Picture source, const Taps *taps, int bits) {
+    enum { RUN = 256 };
+    const ptrdiff_t length = source.width * CHANNELS;
+    for (ptrdiff_t start = 0; start < length; start += RUN) {
+        ptrdiff_t run = smaller(RUN, length - start);
+        int32_t sums[RUN];
+        for (ptrdiff_t x = 0; x < run; x++) sums[x] = 1 << (bits - 1);
+        for (ptrdiff_t tap = 0; tap < taps->count; tap++) {
+            const uint8_t *line = row_of(source, taps->first + tap) + start;
+            int32_t weight = taps->weights[tap];
+            for (ptrdiff_t x = 0; x < run; x++) sums[x] += line[x] * weight;
+        }
+        for (ptrdiff_t x = 0; x < run; x++) target[start + x] = to_byte(sums[x], bits);
+    }
+}
+
+#if HAVE_AVX2
+
+enum { VECTOR = 32 };
+
+/* For rows of at least VECTOR bytes. */
+AVX2_INLINE void blend_by(uint8_t *restrict target, Picture source, const Taps *taps, int bits, bool is_narrow) {
+    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (bits - 1));
+    const ptrdiff_t length = source.width * CHANNELS;
+    for (ptrdiff_t next = 0; next < length; next += VECTOR) {
+        ptrdiff_t x = smaller(next, length - VECTOR); /* The last run overlaps the one before. */
+        __m256i sums[4] = {half, half, half, half};
+        for (ptrdiff_t tap = 0; tap < taps->count; tap += 2) {
+            const uint8_t *upper = row_of(source, taps->first + tap) + x;
+            const uint8_t *lower = tap + 1 < taps->count ? upper + source.row_stride : upper;
+            __m256i one = _mm256_loadu_si256((const __m256i *)upper), two = _mm256_loadu_si256((const __m256i *)lower);
+            __m256i left = _mm256_unpacklo_epi8(one, two), right = _mm256_unpackhi_epi8(one, two);
+            __m256i pairs[4] = {_mm256_unpacklo_epi8(left, zero), _mm256_unpackhi_epi8(left, zero),
+                                _mm256_unpacklo_epi8(right, zero), _mm256_unpackhi_epi8(right, zero)};
+            for (int i = 0; i < 4; i++) sums[i] = add_pairs(sums[i], pairs[i], taps, tap, is_narrow);
+        }
+        for (int i = 0; i < 4; i++) sums[i] = _mm256_srai_epi32(sums[i], bits);
+        _mm256_storeu_si256((__m256i *)(target + x), to_bytes(sums));
+    }
+}
+
+AVX2 static void blend_avx2(uint8_t *target, Picture source, Taps taps, const Weights *weights) {
+    if (weights->is_narrow)
+        blend_by(target, source, &taps, weights->bits, true);
+    else
+        blend_by(target, source, &taps, MAX_WEIGHT_BITS, false);
+}
+
+#endif
+
+void resize_height(Picture source, Picture target, const Weights *weights, Level level) {
+    for (ptrdiff_t y = 0; y < target.height; y++) {
+#if HAVE_AVX2
+        if (level == LEVEL_AVX2 && source.width * CHANNELS >= VECTOR) {
+            blend_avx2(row_of(target, y), source, weights->taps[y], weights);
+            continue;
+        }
+#endif
+        (void)level;
+        blend_portable(row_of(target, y), source, &weights->taps[y], weights->bits);
+    }
+}
