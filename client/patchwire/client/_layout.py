@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire import _buffers
 from patchwire.recipes import Recipe
 from patchwire.results import Plan
 
@@ -31,7 +32,7 @@ def lay_out(recipe: Recipe, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[An
 
     spec, kernels = plan.tensors[0], vector_kernels()
     assert kernels is not None
-    tensor, frames = np.empty(spec.stored_shape, spec.stored_dtype), pixels.reshape(-1, *plan.output_size, 3)
+    tensor, frames = _buffers.empty(spec.stored_shape, spec.stored_dtype), pixels.reshape(-1, *plan.output_size, 3)
     followed = recipe.video if recipe.video is not None and plan.kind == "video" else recipe
     for position, frame in enumerate(frames):
         write(tensor, frame, position, len(frames), followed, kernels)

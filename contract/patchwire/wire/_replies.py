@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire import _buffers
 from patchwire.errors import PatchwireError
 from patchwire.results import Plan, Result
 from patchwire.v1 import preprocessing_pb2 as pb
@@ -72,7 +73,7 @@ class _Batch:
         self._stored: dict[str, NDArray[Any]] = {}
         self._unfilled: deque[NDArray[np.uint8]] = deque()
         if not offsets:
-            self._stored = {tensor.name: np.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
+            self._stored = {each.name: _buffers.empty(each.stored_shape, each.stored_dtype) for each in tensors}
             self._unfilled.extend(array.reshape(-1).view(np.uint8) for array in self._stored.values())
             return
         if segment is None:
@@ -80,7 +81,7 @@ class _Batch:
         for offset, tensor in zip(offsets, tensors, strict=True):
             shared = np.ndarray(tensor.stored_shape, tensor.stored_dtype, segment.view(offset, tensor.stored_bytes))
             # Pixels are read once, by `finish`, and so need no copy.
-            self._stored[tensor.name] = shared if tensor.name == header.pixels.name else shared.copy()
+            self._stored[tensor.name] = shared if tensor.name == header.pixels.name else _copy(shared)
 
     def add(self, chunk: bytes | memoryview) -> None:
         if not self._unfilled or len(chunk) > len(self._unfilled[0]):
@@ -111,6 +112,12 @@ class _Batch:
             text=self._header.text,
             cached=trailer.cached,
         )
+
+
+def _copy(shared: NDArray[Any]) -> NDArray[Any]:
+    own = _buffers.empty(shared.shape, shared.dtype)
+    own[...] = shared
+    return own
 
 
 def _started(batch: _Batch | None) -> _Batch:

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
+from patchwire import _buffers
 from patchwire.preprocessing._limits import Limits
 from patchwire.recipes import FrameSampling, Recipe
 from patchwire.results import TensorSpec
@@ -18,7 +18,7 @@ Tensors = dict[str, NDArray[Any]]
 
 
 def allocate_on_heap(tensors: Sequence[TensorSpec]) -> Tensors:
-    return {tensor.name: np.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
+    return {tensor.name: _buffers.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,0 +1,47 @@
+"""Memory for results. A large one's is used again after its last view has gone.
+
+The C library gives such memory back to the kernel at once, and fresh pages cost about as much as filling them.
+"""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MIN_BYTES = 4 << 20
+_MAX_SPARE_BYTES = 128 << 20
+_MAX_WASTE = 1.25
+
+# No lock, since the collector can give a buffer back on any thread at any time.
+_spare: deque[NDArray[np.uint8]] = deque()
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    length = math.prod(shape) * dtype.itemsize
+    if not _MIN_BYTES <= length <= _MAX_SPARE_BYTES:
+        return np.empty(shape, dtype)
+    buffer = _take(length)
+    # Through a memoryview, so that NumPy ties every view to `whole` and not to `buffer`.
+    whole = np.frombuffer(buffer.data[:length], dtype)
+    weakref.finalize(whole, _give_back, buffer).atexit = False
+    return whole.reshape(shape)
+
+
+def _take(length: int) -> NDArray[np.uint8]:
+    with suppress(IndexError):
+        for _ in range(len(_spare)):
+            if length <= len(buffer := _spare.pop()) <= _MAX_WASTE * length:
+                return buffer
+            _spare.appendleft(buffer)
+    return np.empty(length, np.uint8)
+
+
+def _give_back(buffer: NDArray[np.uint8]) -> None:
+    _spare.append(buffer)
+    with suppress(IndexError):
+        while sum(map(len, _spare.copy())) > _MAX_SPARE_BYTES:
+            _spare.popleft()
