@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 _MIN_BYTES = 4 << 20
 _MAX_SPARE_BYTES = 128 << 20
 _MAX_WASTE = 1.25
+_LARGE_BLOCK_BYTES = 16 << 20
 
 # No lock, since the collector can give a buffer back on any thread at any time.
 _spare: deque[NDArray[np.uint8]] = deque()
@@ -37,6 +38,9 @@ def _take(length: int) -> NDArray[np.uint8]:
             if length <= len(buffer := _spare.pop()) <= _MAX_WASTE * length:
                 return buffer
             _spare.appendleft(buffer)
+    # glibc keeps freed blocks only up to the largest size that it has seen freed. Since ours never are, it is shown
+    # one, untouched. Otherwise each of gRPC's chunks would get fresh pages.
+    np.empty(_LARGE_BLOCK_BYTES, np.uint8)
     return np.empty(length, np.uint8)
 
 

@@ -67,6 +67,18 @@ void resize_height(Picture source, Picture target, const Weights *weights, Level
 /* False if out of memory. */
 bool resize_width(Picture source, Picture target, const Weights *weights, Level level);
 
+/* ycbcr.c */
+
+typedef struct {
+    const uint8_t *samples; /* Y, at twice the chroma's height and width, then Cb, then Cr. */
+    ptrdiff_t chroma_height, chroma_width;
+    int16_t *sums; /* Room for 2 * (chroma_width + 2). */
+    uint8_t *row;  /* Room for 2 * chroma_width pixels. */
+} Ycbcr;
+
+/* Fills picture->row. */
+void read_ycbcr_row(const Ycbcr *picture, ptrdiff_t y, Level level);
+
 /* patchify.c */
 
 enum { PADDING = 256 };
@@ -78,9 +90,13 @@ typedef struct {
     float slope[CHANNELS], offset[CHANNELS];
 } Conversion;
 
-/* Fills patches[rows * columns][patch_size][patch_size][CHANNELS]. */
-void patchify(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns,
-              ptrdiff_t patch_size, const Conversion *conversion, Level level);
+typedef struct {
+    uint16_t *values; /* [rows * columns][side][side][CHANNELS] */
+    ptrdiff_t rows, columns, side;
+} Patches;
+
+/* With `planes`, every row of `source` is their one `row`, which is filled just before it is read. */
+void patchify(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion, Level level);
 
 /* planes.c */
 

@@ -112,6 +112,26 @@ static bool is_patch_grid(const Py_buffer *view) {
            view->shape[4] == CHANNELS && view->len > 0 && (uintptr_t)view->buf % 2 == 0;
 }
 
+/* The caller releases `view` and frees planes->sums whether or not this succeeds. */
+static bool get_ycbcr(PyObject *object, Py_buffer *view, Ycbcr *planes, Picture *rows) {
+    PyObject *samples;
+    int height, width;
+    if (!PyArg_ParseTuple(object, "O(ii)", &samples, &height, &width) ||
+        PyObject_GetBuffer(samples, view, PyBUF_C_CONTIGUOUS) < 0)
+        return false;
+    const ptrdiff_t half_height = height - height / 2, half_width = width - width / 2;
+    if (!require(height > 0 && width > 0 && view->ndim == 2 && view->itemsize == 1 &&
+                     view->shape[0] == 3 * half_height && view->shape[1] == 2 * half_width,
+                 "the planes do not match the size"))
+        return false;
+    const size_t count = 2 * (size_t)(half_width + 2);
+    int16_t *sums = malloc(count * (sizeof *sums + CHANNELS));
+    if (!sums) return PyErr_NoMemory();
+    *planes = (Ycbcr){view->buf, half_height, half_width, sums, (uint8_t *)(sums + count)};
+    *rows = (Picture){planes->row, height, width, 0, CHANNELS};
+    return true;
+}
+
 static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *from, *to;
     const char *table, *line;
@@ -122,7 +142,10 @@ static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
     Conversion conversion;
     Py_buffer source_view = {0}, target_view = {0};
     Picture source;
-    bool ok = check_level(level) && get_picture(from, 0, true, &source_view, &source) &&
+    Ycbcr planes = {0};
+    bool ok = check_level(level) &&
+              (PyTuple_Check(from) ? get_ycbcr(from, &source_view, &planes, &source)
+                                   : get_picture(from, 0, true, &source_view, &source)) &&
               PyObject_GetBuffer(to, &target_view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) == 0 &&
               require(is_patch_grid(&target_view), "patches must be uint16 [rows, columns, P, P, 3]") &&
               require(table_bytes == sizeof conversion.table, "the table must be uint16 [3, 257]") &&
@@ -131,11 +154,12 @@ static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
         memcpy(conversion.table, table, sizeof conversion.table);
         memcpy(conversion.slope, line, sizeof conversion.slope);
         memcpy(conversion.offset, line + sizeof conversion.slope, sizeof conversion.offset);
-        const Py_ssize_t *shape = target_view.shape;
+        const Patches patches = {target_view.buf, target_view.shape[0], target_view.shape[1], target_view.shape[2]};
         Py_BEGIN_ALLOW_THREADS
-        patchify(source, target_view.buf, shape[0], shape[1], shape[2], &conversion, (Level)level);
+        patchify(source, planes.samples ? &planes : NULL, patches, &conversion, (Level)level);
         Py_END_ALLOW_THREADS
     }
+    free(planes.sums);
     return finish(ok, &source_view, &target_view);
 }
 

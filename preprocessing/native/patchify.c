@@ -19,11 +19,12 @@ static inline void pad(uint16_t *target, ptrdiff_t pixels, const Conversion *con
 /* Reads the picture row by row: going patch by patch took three times as long at a width of 2048,
  * whose rows share cache sets. It is inlined into each caller, so that `convert` is inlined too. */
 __attribute__((always_inline)) static inline void
-cut(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns, ptrdiff_t patch_size,
-    const Conversion *conversion, Convert convert) {
+cut(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion, Convert convert, Level level) {
+    const ptrdiff_t columns = patches.columns, patch_size = patches.side;
     const ptrdiff_t line = patch_size * CHANNELS, patch = patch_size * line;
-    for (ptrdiff_t y = 0; y < rows * patch_size; y++) {
-        uint16_t *first = patches + y / patch_size * columns * patch + y % patch_size * line;
+    for (ptrdiff_t y = 0; y < patches.rows * patch_size; y++) {
+        if (planes && y < source.height) read_ycbcr_row(planes, y, level);
+        uint16_t *first = patches.values + y / patch_size * columns * patch + y % patch_size * line;
         for (ptrdiff_t column = 0; column < columns; column++) {
             uint16_t *target = first + column * patch;
             /* The processor cannot foresee writes that go to every patch in turn. */
@@ -88,23 +89,20 @@ AVX2 static bool shortcut_is_exact(const Conversion *conversion) {
     return memcmp(by_table, by_shortcut, sizeof by_table) == 0;
 }
 
-AVX2 static void patchify_avx2(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns,
-                               ptrdiff_t patch_size, const Conversion *conversion) {
+AVX2 static void patchify_avx2(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
     /* No store can reach a local copy, so its constants stay in registers. */
     const Conversion local = *conversion;
-    cut(source, patches, rows, columns, patch_size, &local, convert_avx2);
+    cut(source, planes, patches, &local, convert_avx2, LEVEL_AVX2);
 }
 
 #endif
 
-void patchify(Picture source, uint16_t *patches, ptrdiff_t rows, ptrdiff_t columns,
-              ptrdiff_t patch_size, const Conversion *conversion, Level level) {
+void patchify(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion, Level level) {
 #if HAVE_AVX2
     if (level == LEVEL_AVX2 && shortcut_is_exact(conversion)) {
-        patchify_avx2(source, patches, rows, columns, patch_size, conversion);
+        patchify_avx2(source, planes, patches, conversion);
         return;
     }
 #endif
-    (void)level;
-    cut(source, patches, rows, columns, patch_size, conversion, convert_portable);
+    cut(source, planes, patches, conversion, convert_portable, level);
 }

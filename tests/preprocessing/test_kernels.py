@@ -16,11 +16,13 @@ from patchwire.preprocessing import _geometry, _kernels, _layouts, _normalizatio
 from patchwire.preprocessing._decode.orientation import Orientation
 from patchwire.preprocessing._kernels import _native
 from patchwire.preprocessing._kernels.interface import Conversion, Pass
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 
 KERNELS = _kernels.available()
 PLAIN = KERNELS.pop("plain")
 ROOT = Path(__file__).parents[2]
 INKLING = _normalization.conversion(recipes.Patches.mean, recipes.Patches.std)
+EACH_BYTE = _normalization.conversion((0,) * 3, (1 / 255,) * 3)  # No two bytes share a value.
 PLAIN_BYTES = _normalization.table(recipes.Values("uint8"), "pillow")
 
 
@@ -100,6 +102,21 @@ def test_patchify_equals_the_plain_path_for_any_size(kernels, shortcut_holds):
         assert np.array_equal(got, expected), shape
 
 
+def test_patchify_from_a_jpegs_planes_equals_the_plain_path_for_any_size(kernels):
+    random = np.random.default_rng(19)
+    every_colour = np.indices((256, 256), np.uint8).repeat(3, 1).repeat(3, 2).reshape(-1, 1536)
+    for number in range(300):
+        size = recipes.Size(any_side(random), any_side(random)) if number else recipes.Size(1536, 1536)
+        samples = np.ascontiguousarray(any_pixels(random, *Ycbcr.shape_for(size))[..., 0])
+        if not number:
+            samples[1536:] = every_colour
+        patch = int(random.integers(1, 50))
+        got, expected = np.zeros((2, *_geometry.patch_grid(size, patch), patch, patch, 3), np.uint16)
+        kernels.patchify(Ycbcr(samples, size), got, EACH_BYTE)
+        PLAIN.patchify(Ycbcr(samples, size), expected, EACH_BYTE)
+        assert np.array_equal(got, expected), size
+
+
 def test_the_table_rounds_as_bfloat16_does_for_any_mean_and_deviation():
     random = np.random.default_rng(3)
     for _ in range(200):
@@ -155,6 +172,7 @@ def test_the_extension_refuses_arrays_that_do_not_fit():
         (lambda: _native.patchify(pixels[..., :2], patches, table, line, 0), r"\[H, W, 3\]"),
         (lambda: _native.patchify(pixels, patches[0], table, line, 0), "rows, columns"),
         (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),
+        (lambda: _native.patchify((np.zeros((12, 8), np.uint8), (9, 8)), patches, table, line, 0), "planes do not"),
         (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024)), "planes must be"),
         (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
         (lambda: _native.reduce(patches, pixels[:7], 0, 1.0, 0.0, 0), "one byte for each value"),

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from patchwire import recipes
+from patchwire import preprocessing, recipes
 from patchwire.errors import PatchwireError
 from tests.support import media
 
@@ -47,6 +47,8 @@ def test_a_real_file_gives_what_it_should(client, name):
         assert distance(frames[0], expected["grid"]) <= 3
         if outcome.plan.format == "JPEG" and not outcome.plan.steps:
             assert np.array_equal(frames[0], media.pillow_rgb(path.read_bytes()))
+            as_it_is = recipes.inkling(scale=None)
+            assert preprocessing.process(path, as_it_is) == preprocessing.process(frames[0], as_it_is)
         return
 
     assert outcome.plan.frame_count == expected["frames"]

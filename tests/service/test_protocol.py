@@ -66,6 +66,18 @@ def test_a_client_that_accepts_pixels_gets_them_in_place_of_patches(stub):
     assert chunk.chunk == vectors.picture(9, 9).tobytes()
 
 
+def test_a_client_that_accepts_ycbcr_gets_a_jpegs_planes_where_nothing_is_resized(stub):
+    def sent(recipe, **options):
+        data = media.encode(vectors.picture(9, 11), "JPEG", **options)
+        request = pb.ProcessRequest(media={"data": data}, recipe=recipe, accept_pixels=True, accept_ycbcr=True)
+        header, *_ = stub.Process(request)
+        return header.header.pixels.name, list(header.header.pixels.shape)
+
+    assert sent({"patches": {}}) == ("ycbcr", [15, 12])
+    assert sent({"patches": {}}, subsampling="4:4:4") == ("pixels", [9, 11, 3])
+    assert sent({"patches": {}, "scale": {"scale": 2}}) == ("pixels", [18, 22, 3])
+
+
 def test_an_upload_may_be_cut_into_chunks_anywhere(stub):
     (result,) = wire.read_results(stub.ProcessUpload(iter(upload(len(PNG), PNG[:1], b"", PNG[1:50], PNG[50:]))))
     assert np.array_equal(result["frames"], [vectors.picture(9, 9)])

@@ -143,6 +143,7 @@ class Connection:
         fields = _common_fields(recipe, seed, call)
         request = pb.ProcessRequest(batch_frames=batch_frames, skip_cache=self._skips_cache, **fields)
         request.accept_pixels = not request.recipe.HasField("frames") and _layout.vector_kernels() is not None
+        request.accept_ycbcr = request.accept_pixels
         return request
 
     def _process_directly(

@@ -27,13 +27,18 @@ def vector_kernels() -> "Kernels | None":
     return None if best.name == "portable" else best
 
 
-def lay_out(recipe: Recipe, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[Any]:
-    from patchwire.preprocessing._layouts import write
+def lay_out(recipe: Recipe, name: str, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[Any]:
+    from patchwire.preprocessing import _layouts
+    from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 
-    spec, kernels = plan.tensors[0], vector_kernels()
+    spec, size, kernels = plan.tensors[0], plan.output_size, vector_kernels()
     assert kernels is not None
-    tensor, frames = _buffers.empty(spec.stored_shape, spec.stored_dtype), pixels.reshape(-1, *plan.output_size, 3)
+    tensor = _buffers.empty(spec.stored_shape, spec.stored_dtype)
+    if name == "ycbcr":
+        _layouts.write_patches(tensor, Ycbcr(pixels, size), size, kernels)
+        return tensor
+    frames = pixels.reshape(-1, *size, 3)
     followed = recipe.video if recipe.video is not None and plan.kind == "video" else recipe
     for position, frame in enumerate(frames):
-        write(tensor, frame, position, len(frames), followed, kernels)
+        _layouts.write(tensor, frame, position, len(frames), followed, kernels)
     return tensor

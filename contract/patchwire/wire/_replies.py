@@ -20,8 +20,8 @@ Response = (
     pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse | pb.ReduceResponse
 )
 _DTYPES = ("uint8", "int64", "bfloat16", "float16", "float32", "float64")
-LayOut = Callable[[NDArray[np.uint8], Plan], NDArray[Any]]
-"""Makes the plan's first tensor, in memory of its own, from the pixels that were sent instead."""
+LayOut = Callable[[str, NDArray[np.uint8], Plan], NDArray[Any]]
+"""Makes the plan's first tensor, in memory of its own, from the name and pixels that were sent instead."""
 
 
 def read_results(responses: Iterable[Response]) -> Iterator[Result]:
@@ -67,8 +67,9 @@ class _Batch:
         self._header = header
         self._plan = plan_from_message(header.plan)
         tensors, offsets = sent_tensors(header), header.shared_memory_offsets
-        for tensor in (*tensors, *self._plan.tensors):
-            if tensor.dtype not in _DTYPES or np.broadcast_shapes(tensor.stored_shape, tensor.shape) != tensor.shape:
+        for tensor in (*tensors[:1], *self._plan.tensors):
+            axes = zip(tensor.stored_shape, tensor.shape, strict=True)
+            if tensor.dtype not in _DTYPES or not all(stored in (1, length) for stored, length in axes):
                 raise ValueError(f"{tensor.name!r} is {tensor.dtype!r} {list(tensor.shape)}")
         self._stored: dict[str, NDArray[Any]] = {}
         self._unfilled: deque[NDArray[np.uint8]] = deque()
@@ -100,8 +101,8 @@ class _Batch:
             if lay_out is None:
                 raise malformed("has pixels in place of its first tensor, as accept_pixels allows")
             start = time.perf_counter()
-            pixels = stored.pop(self._header.pixels.name)
-            stored = {self._plan.tensors[0].name: lay_out(pixels, self._plan), **stored}
+            pixels = stored.pop(name := self._header.pixels.name)
+            stored = {self._plan.tensors[0].name: lay_out(name, pixels, self._plan), **stored}
             timings["layout_seconds"] = time.perf_counter() - start
         return Result(
             stored,

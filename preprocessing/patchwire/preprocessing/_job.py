@@ -56,6 +56,8 @@ class Job(Work):
     limits: Limits = field(default_factory=Limits)
     stop_at_pixels: bool = False
     """Gives the resized pictures in place of the plan's first tensor, for the caller to lay out."""
+    stop_at_ycbcr: bool = False
+    """With `stop_at_pixels`: where patches need no resize, gives a JPEG's planes, which are half the bytes."""
     admitted_bytes: int = field(default=0, init=False)
     """What was reserved for the plan."""
     fingerprint: str = field(init=False)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from patchwire.preprocessing import _normalization
 from patchwire.preprocessing._geometry import patch_grid
 from patchwire.preprocessing._kernels.interface import Kernels, Pixels
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 from patchwire.recipes import Frames, Layout, MergedPatches, Patches, Planes, Recipe, Size
 from patchwire.results import TensorSpec
 
@@ -66,8 +67,7 @@ def write(tensor: NDArray[Any], pixels: Pixels, position: int, count: int, recip
     layout, size = recipe.layout, Size(*pixels.shape[:2])
     assert not isinstance(layout, Frames)
     if isinstance(layout, Patches):
-        patches = tensor.reshape(*patch_grid(size, layout.patch_size), *tensor.shape[2:])
-        kernels.patchify(pixels, patches, _normalization.conversion(Patches.mean, Patches.std))
+        write_patches(tensor, pixels, size, kernels)
         return
     table = _normalization.table(layout.values, recipe.resampler)
     if isinstance(layout, Planes):
@@ -79,6 +79,11 @@ def write(tensor: NDArray[Any], pixels: Pixels, position: int, count: int, recip
     tiles = tensor.reshape(-1, rows, columns, merge, merge, 3, depth, side, side)[step]
     # The last frame fills what is left of its step.
     kernels.to_planes(pixels, tiles[..., place : depth if position == count - 1 else place + 1, :, :], table)
+
+
+def write_patches(tensor: NDArray[Any], picture: Pixels | Ycbcr, size: Size, kernels: Kernels) -> None:
+    patches = tensor.reshape(*patch_grid(size, tensor.shape[2]), *tensor.shape[2:])
+    kernels.patchify(picture, patches, _normalization.conversion(Patches.mean, Patches.std))
 
 
 def as_one_tile(planes: NDArray[Any]) -> NDArray[Any]:

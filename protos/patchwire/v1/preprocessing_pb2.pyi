@@ -31,7 +31,7 @@ class SharedMemory(_message.Message):
     def __init__(self, token: _Optional[bytes] = ..., required: bool = ...) -> None: ...
 
 class ProcessRequest(_message.Message):
-    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory", "accept_pixels", "skip_cache")
+    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory", "accept_pixels", "skip_cache", "accept_ycbcr")
     MEDIA_FIELD_NUMBER: _ClassVar[int]
     PRESET_FIELD_NUMBER: _ClassVar[int]
     RECIPE_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,7 @@ class ProcessRequest(_message.Message):
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_PIXELS_FIELD_NUMBER: _ClassVar[int]
     SKIP_CACHE_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_YCBCR_FIELD_NUMBER: _ClassVar[int]
     media: Media
     preset: str
     recipe: _recipe_pb2.Recipe
@@ -50,7 +51,8 @@ class ProcessRequest(_message.Message):
     shared_memory: SharedMemory
     accept_pixels: bool
     skip_cache: bool
-    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., accept_pixels: bool = ..., skip_cache: bool = ...) -> None: ...
+    accept_ycbcr: bool
+    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., accept_pixels: bool = ..., skip_cache: bool = ..., accept_ycbcr: bool = ...) -> None: ...
 
 class ProcessResponse(_message.Message):
     __slots__ = ("header", "chunk", "trailer")

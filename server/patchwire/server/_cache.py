@@ -107,6 +107,7 @@ def key_of(request: pb.ProcessRequest, content_digest: bytes) -> bytes:
         recipe=request.recipe if request.HasField("recipe") else None,
         seed=request.seed if request.HasField("seed") else None,
         accept_pixels=request.accept_pixels,
+        accept_ycbcr=request.accept_ycbcr,
     )
     return hashlib.sha256(content_digest + rest.SerializeToString(deterministic=True)).digest()
 

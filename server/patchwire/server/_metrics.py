@@ -1,5 +1,6 @@
 """Prometheus metrics. No label holds anything that a client chose."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -17,16 +18,17 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class Metrics:
     def __init__(self, pools: Sequence[Pool], cache: Cache) -> None:
         self._registry = registry = CollectorRegistry()
-        self._requests = Counter(
-            "patchwire_requests", "Calls that ended.", ("method", "code", "reason"), registry=registry
-        )
-        self._seconds = Histogram(
+        requests = Counter("patchwire_requests", "Calls that ended.", ("method", "code", "reason"), registry=registry)
+        seconds = Histogram(
             "patchwire_request_seconds", "A call's whole time.", ("method",), buckets=_SECONDS, registry=registry
         )
-        self._stages = Histogram(
+        stages = Histogram(
             "patchwire_stage_seconds", "A batch's time in one stage.", ("stage",), buckets=_SECONDS, registry=registry
         )
-        self._output = Counter("patchwire_output_bytes", "Tensor bytes sent.", ("transport",), registry=registry)
+        output = Counter("patchwire_output_bytes", "Tensor bytes sent.", ("transport",), registry=registry)
+        # Finding a series by its labels costs more than counting.
+        self._requests, self._output = functools.cache(requests.labels), functools.cache(output.labels)
+        self._seconds, self._stages = functools.cache(seconds.labels), functools.cache(stages.labels)
 
         memory = pools[0].memory
         waiting = Gauge(
@@ -51,13 +53,13 @@ class Metrics:
         ProcessCollector(registry=registry)
 
     def note_call(self, method: str, code: str, reason: str, seconds: float) -> None:
-        self._requests.labels(method, code, reason).inc()
-        self._seconds.labels(method).observe(seconds)
+        self._requests(method, code, reason).inc()
+        self._seconds(method).observe(seconds)
 
     def note_batch(self, timings: Mapping[str, float], size_bytes: int, transport: str) -> None:
-        self._output.labels(transport).inc(size_bytes)
+        self._output(transport).inc(size_bytes)
         for name, seconds in timings.items():
-            self._stages.labels(name.removesuffix("_seconds")).observe(seconds)
+            self._stages(name.removesuffix("_seconds")).observe(seconds)
 
     @contextmanager
     def serving(self, address: str) -> Iterator[str]:

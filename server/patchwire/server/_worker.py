@@ -88,6 +88,7 @@ class Worker:
     def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
         job = self._job(request, requested_recipe(request))
         job.allocate, job.stop_at_pixels = output.allocate, request.accept_pixels
+        job.stop_at_ycbcr = request.accept_ycbcr
         if length := request.media.segment_bytes:
             source = media_from_message(request.media, output.take_media(length))
         else:

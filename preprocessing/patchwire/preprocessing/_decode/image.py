@@ -17,6 +17,7 @@ from patchwire.preprocessing._decode.orientation import UPRIGHT, Orientation
 from patchwire.preprocessing._decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing._job import Job
 from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 from patchwire.recipes import Size
 
 # Each is built directly. Image.open would try other readers, and apply a pixel limit of its own.
@@ -32,6 +33,7 @@ _READERS = {
 }
 _ANIMATED = ("GIF", "PNG", "WebP", "AVIF")
 _TURNED_BY_READER = ("TIFF", "HEIC")
+_420 = [(2, 2), (1, 1), (1, 1)]
 _lenient_pillow = threading.Lock()
 
 
@@ -55,11 +57,14 @@ class ImageFile(Still):
         with self.reading():
             color.describe(image, self._rules, self.description, self._bit_depth())
         self._pillow_bytes = _footprint.of_pixels(self._stored_size, _footprint.PILLOW_BYTES_PER_PIXEL)
+        self._converts_colours = self._rules.convert_icc and bool(image.info.get("icc_profile"))
         self._tries_turbojpeg = format == "JPEG" and image.mode != "CMYK"
         self.decode_bytes = source.size + self._pillow_bytes
         if self._tries_turbojpeg:
             per_pixel = _footprint.jpeg_bytes_per_pixel(self._orientation != UPRIGHT, "progressive" in image.info)
             self.decode_bytes = source.size + _footprint.of_pixels(self._stored_size, per_pixel)
+            is_as_stored = self._orientation == UPRIGHT and not self._converts_colours
+            self.may_have_ycbcr = is_as_stored and [layer[1:3] for layer in getattr(image, "layer", ())] == _420
 
     def open(self) -> PIL.ImageFile.ImageFile:
         module, name = _READERS[self.format]
@@ -76,19 +81,20 @@ class ImageFile(Still):
             return self.format in _ANIMATED and bool(getattr(self._image, "is_animated", False))
 
     def decode(self, into: Pixels | None = None) -> Pixels:
-        image = self._image
-        converts = self._rules.convert_icc and image.info.get("icc_profile")
         if self._tries_turbojpeg:
             # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
             is_upright = self._orientation == UPRIGHT
             pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None)
-            if pixels is not None and not converts:
+            if pixels is not None and not self._converts_colours:
                 return pixels if is_upright else self._orientation.view(pixels)
             self._job.reserve(self._job.admitted_bytes + self._pillow_bytes, False)
-        pixels = self.decode_frame(image)
+        pixels = self.decode_frame(self._image)
         if pixels.shape[:2] != self.description.size:
             raise unreadable(self.source, self.format, "its pixels and its header differ in size")
         return pixels
+
+    def decode_ycbcr(self, into: Ycbcr) -> bool:
+        return jpeg.decode_ycbcr(self.source, into)
 
     def decode_frame(self, image: Image.Image) -> Pixels:
         """The frame that `image`, from `open`, stands at."""

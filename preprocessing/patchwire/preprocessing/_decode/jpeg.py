@@ -1,5 +1,6 @@
 """The fast way to decode a JPEG. Whatever it doubts is left to Pillow."""
 
+import ctypes
 import os
 from functools import cache
 from typing import Any
@@ -9,9 +10,11 @@ from patchwire.errors import FailedPrecondition
 from patchwire.preprocessing import _scratch
 from patchwire.preprocessing._decode.truncation import unreadable
 from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 from patchwire.recipes import Size
 
-_RGB = 0  # TJPF_RGB
+_RGB, _YCBCR, _SAMPLING_420 = 0, 1, 2  # TJPF_RGB, TJCS_YCbCr and TJSAMP_420
+_MIN_SMOOTHED_WIDTH = 5  # In a narrower picture libjpeg only repeats the chroma.
 _STOP_ON_WARNING = 8192  # TJFLAG_STOPONWARNING. The fast DCT and fast upsampling change bytes, and stay off.
 
 
@@ -35,6 +38,26 @@ def decode(source: Source, size: Size, into: Pixels | None = None) -> Pixels | N
             raise unreadable(source, "JPEG", error, truncated=True) from None
         return None
     return target
+
+
+def decode_ycbcr(source: Source, into: Ycbcr) -> bool:
+    """False also for a faulty file, which `decode` then explains."""
+    (height, width), library, data = into.size, _library(), bytes(source.read())
+    if library is None or width < _MIN_SMOOTHED_WIDTH:
+        return False
+    try:
+        if library.decode_header(data) != (width, height, _SAMPLING_420, _YCBCR):
+            return False
+    except OSError:
+        return False
+    # PyTurboJPEG's own call cannot write to given memory.
+    handle, samples = library._TurboJPEG__init_decompress(), ctypes.c_ubyte.from_buffer(into.samples.data)
+    try:
+        start = ctypes.cast(data, ctypes.POINTER(ctypes.c_ubyte))  # type: ignore[arg-type]
+        decompress = library._TurboJPEG__decompressToYUV2
+        return not decompress(handle, start, len(data), samples, width, 1, height, _STOP_ON_WARNING)
+    finally:
+        library._TurboJPEG__destroy(handle)
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
 from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 from patchwire.preprocessing._sampling import Times
 from patchwire.recipes import EngineSampling, Sampling, Size
 
@@ -28,6 +29,12 @@ class Still(ABC):
     description: Description
     decode_bytes: int
     """About the most memory that a decode takes."""
+    may_have_ycbcr = False
+    """Whether `decode_ycbcr` is worth trying."""
+
+    def decode_ycbcr(self, into: Ycbcr) -> bool:
+        """False if only `decode` will do."""
+        return False
 
     @abstractmethod
     def decode(self, into: Pixels | None = None) -> Pixels:

@@ -11,7 +11,14 @@ def weights(
     """Weights for a run of outputs on one axis, and the start and length of the source run they read."""
 
 def resize(source: NDArray[Any], target: NDArray[Any], axis: int, weights: object, level: int, /) -> None: ...
-def patchify(source: NDArray[Any], patches: NDArray[Any], table: bytes, line: bytes, level: int, /) -> None: ...
+def patchify(
+    source: NDArray[Any] | tuple[NDArray[Any], tuple[int, int]],
+    patches: NDArray[Any],
+    table: bytes,
+    line: bytes,
+    level: int,
+    /,
+) -> None: ...
 def to_planes(source: NDArray[Any], tiles: NDArray[Any], table: bytes, /) -> None: ...
 def reduce(values: NDArray[Any], target: NDArray[Any], type: int, scale: float, offset: float, level: int, /) -> int:
     """Gives the number of NaNs."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from patchwire.preprocessing._kernels import _native
 from patchwire.preprocessing._kernels.interface import Conversion, Pass, Pixels
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 
 _LEVELS = ("portable", "avx2")
 _FILTERS = ("bilinear", "bicubic", "lanczos")
@@ -27,7 +28,7 @@ class CompiledKernels:
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
         _native.resize(source, target, step.axis, _weights(step)[0], self._level)
 
-    def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+    def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._level)
 
     def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:

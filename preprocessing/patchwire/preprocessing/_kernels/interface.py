@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 from patchwire.recipes import Filter
 
 Pixels = NDArray[np.uint8]
@@ -46,7 +47,7 @@ class Kernels(Protocol):
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None: ...
 
-    def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+    def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         """Fills `patches`, [rows, columns, P, P, 3], padding where the picture ends."""
 
     def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:

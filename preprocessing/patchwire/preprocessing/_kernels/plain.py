@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from patchwire._tensors import slices
 from patchwire.preprocessing._kernels import narrow
 from patchwire.preprocessing._kernels.interface import Conversion, Pass, Pixels
+from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 
 _PADDING = 256
 _STRIP_PIXELS = 1 << 24
@@ -37,7 +38,8 @@ class PlainKernels:
             resized = np.asarray(image.resize(size, Image.Resampling[step.filter.upper()]))
             target[strip] = resized[step.along(step.start, step.length)]
 
-    def patchify(self, source: Pixels, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+    def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+        source = source.to_rgb() if isinstance(source, Ycbcr) else source
         _, columns, patch_size, _, _ = patches.shape
         band = np.empty((patch_size, columns * patch_size, 3), np.uint16)
         for row, target in enumerate(patches):

@@ -1,0 +1,117 @@
+/* A JPEG's 4:2:0 planes to RGB, a row at a time, with the bytes of libjpeg's default decode: each chroma
+ * sample is 3/4 of the nearest and 1/4 of the next on both axes, and the colour matrix has 16 fraction bits. */
+#include "kernels.h"
+
+enum { CR_TO_RED = 91881, CB_TO_GREEN = -22554, CR_TO_GREEN = -46802, CB_TO_BLUE = 116130, ONE = 1 << 16 };
+
+/* The vertical step, times 4 and centred on 0. `sums` has room for the edge to repeat at both ends. */
+__attribute__((always_inline)) static inline void blend_rows(int16_t *restrict sums, const uint8_t *nearest,
+                                                             const uint8_t *next, ptrdiff_t length) {
+    for (ptrdiff_t x = 0; x < length; x++) sums[x] = (int16_t)(3 * nearest[x] + next[x] - 4 * 128);
+    sums[-1] = sums[0];
+    sums[length] = sums[length - 1];
+}
+
+static inline uint8_t clamped(int value) { return (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value); }
+
+static void convert_portable(uint8_t *rgb, const uint8_t *luma, const int16_t *blues, const int16_t *reds,
+                             ptrdiff_t length) {
+    for (ptrdiff_t x = 0; x < 2 * length; x++, rgb += CHANNELS) {
+        ptrdiff_t nearest = x / 2, next = x % 2 ? nearest + 1 : nearest - 1;
+        int bias = x % 2 ? 7 : 8;
+        int cb = (3 * blues[nearest] + blues[next] + bias) >> 4, cr = (3 * reds[nearest] + reds[next] + bias) >> 4;
+        rgb[0] = clamped(luma[x] + ((CR_TO_RED * cr + ONE / 2) >> 16));
+        rgb[1] = clamped(luma[x] + ((CB_TO_GREEN * cb + CR_TO_GREEN * cr + ONE / 2) >> 16));
+        rgb[2] = clamped(luma[x] + ((CB_TO_BLUE * cb + ONE / 2) >> 16));
+    }
+}
+
+#if HAVE_AVX2
+
+enum { RUN = 16 }; /* Chroma samples a step. Their even pixels and their odd ones have a register each. */
+
+AVX2_INLINE __m256i chroma(const int16_t *sums, bool is_odd) {
+    __m256i nearest = _mm256_loadu_si256((const __m256i *)sums);
+    __m256i next = _mm256_loadu_si256((const __m256i *)(is_odd ? sums + 1 : sums - 1));
+    __m256i tripled = _mm256_mullo_epi16(nearest, _mm256_set1_epi16(3));
+    return _mm256_srai_epi16(_mm256_add_epi16(_mm256_add_epi16(tripled, next), _mm256_set1_epi16(is_odd ? 7 : 8)), 4);
+}
+
+AVX2_INLINE __m256i green_share(__m256i pairs) {
+    const __m256i factors = _mm256_set1_epi32((CR_TO_GREEN + ONE) * ONE + (CB_TO_GREEN & 0xFFFF));
+    return _mm256_srai_epi32(_mm256_add_epi32(_mm256_madd_epi16(pairs, factors), _mm256_set1_epi32(ONE / 2)), 16);
+}
+
+/* Whole multiples are added apart, so that each factor fits 16 bits. Halving red's odd one changes no byte. */
+AVX2_INLINE void colours(__m256i luma, __m256i cb, __m256i cr, __m256i rgb[CHANNELS]) {
+    __m256i red = _mm256_mulhrs_epi16(cr, _mm256_set1_epi16((CR_TO_RED - ONE) / 2));
+    __m256i blue = _mm256_mulhrs_epi16(cb, _mm256_set1_epi16((CB_TO_BLUE - 2 * ONE) / 2));
+    __m256i green =
+        _mm256_packs_epi32(green_share(_mm256_unpacklo_epi16(cb, cr)), green_share(_mm256_unpackhi_epi16(cb, cr)));
+    rgb[0] = _mm256_add_epi16(_mm256_add_epi16(luma, cr), red);
+    rgb[1] = _mm256_add_epi16(_mm256_sub_epi16(luma, cr), green);
+    rgb[2] = _mm256_add_epi16(_mm256_add_epi16(luma, cb), _mm256_add_epi16(cb, blue));
+}
+
+/* Where byte `i` of sixteen interleaved pixels lies in its channel, which has the even pixels first. */
+#define PLACE(i) (char)((i) % CHANNELS == channel ? (i) / CHANNELS % 2 * 8 + (i) / CHANNELS / 2 : -1)
+#define FOUR_PLACES(i) PLACE(i), PLACE(i + 1), PLACE(i + 2), PLACE(i + 3)
+
+AVX2_INLINE __m256i spread(const __m256i channels[CHANNELS], int channel, int first) {
+    __m128i places =
+        _mm_setr_epi8(FOUR_PLACES(first), FOUR_PLACES(first + 4), FOUR_PLACES(first + 8), FOUR_PLACES(first + 12));
+    return _mm256_shuffle_epi8(channels[channel], _mm256_set_m128i(places, places));
+}
+
+AVX2_INLINE void store_part(uint8_t *rgb, const __m256i channels[CHANNELS], int first) {
+    __m256i part = _mm256_or_si256(_mm256_or_si256(spread(channels, 0, first), spread(channels, 1, first)),
+                                   spread(channels, 2, first));
+    _mm256_storeu2_m128i((__m128i *)(rgb + RUN * CHANNELS + first), (__m128i *)(rgb + first), part);
+}
+
+/* For a length of at least RUN. */
+AVX2 static void convert_avx2(uint8_t *rgb, const uint8_t *luma, const int16_t *blues, const int16_t *reds,
+                              ptrdiff_t length) {
+    for (ptrdiff_t next = 0; next < length; next += RUN) {
+        ptrdiff_t x = smaller(next, length - RUN); /* The last run overlaps the one before. */
+        __m256i lumas = _mm256_loadu_si256((const __m256i *)(luma + 2 * x)), even[CHANNELS], odd[CHANNELS];
+        colours(_mm256_and_si256(lumas, _mm256_set1_epi16(0xFF)), chroma(blues + x, false), chroma(reds + x, false),
+                even);
+        colours(_mm256_srli_epi16(lumas, 8), chroma(blues + x, true), chroma(reds + x, true), odd);
+        __m256i channels[CHANNELS];
+        for (int c = 0; c < CHANNELS; c++) channels[c] = _mm256_packus_epi16(even[c], odd[c]);
+        store_part(rgb + 2 * x * CHANNELS, channels, 0);
+        store_part(rgb + 2 * x * CHANNELS, channels, 16);
+        store_part(rgb + 2 * x * CHANNELS, channels, 32);
+    }
+}
+
+#endif
+
+typedef void Convert(uint8_t *rgb, const uint8_t *luma, const int16_t *blues, const int16_t *reds, ptrdiff_t length);
+
+/* It is inlined into each caller, so that `blend_rows` is vectorized for that caller's level. */
+__attribute__((always_inline)) static inline void read_by(const Ycbcr *picture, ptrdiff_t y, Convert convert) {
+    const ptrdiff_t rows = picture->chroma_height, length = picture->chroma_width, plane = rows * length;
+    const ptrdiff_t nearest = y / 2, next = y % 2 ? smaller(nearest + 1, rows - 1) : nearest - (nearest > 0);
+    const uint8_t *cb = picture->samples + 4 * plane, *cr = cb + plane;
+    int16_t *blues = picture->sums + 1, *reds = blues + length + 2;
+    blend_rows(blues, cb + nearest * length, cb + next * length, length);
+    blend_rows(reds, cr + nearest * length, cr + next * length, length);
+    convert(picture->row, picture->samples + y * 2 * length, blues, reds, length);
+}
+
+#if HAVE_AVX2
+AVX2 static void read_avx2(const Ycbcr *picture, ptrdiff_t y) { read_by(picture, y, convert_avx2); }
+#endif
+
+void read_ycbcr_row(const Ycbcr *picture, ptrdiff_t y, Level level) {
+#if HAVE_AVX2
+    if (level == LEVEL_AVX2 && picture->chroma_width >= RUN) {
+        read_avx2(picture, y);
+        return;
+    }
+#endif
+    (void)level;
+    read_by(picture, y, convert_portable);
+}
