@@ -111,7 +111,7 @@ typedef struct {
 } Tiles;
 
 /* `table` is [CHANNELS][256] values. */
-void to_planes(Picture source, const Tiles *tiles, const uint8_t *table);
+void to_planes(Picture source, const Tiles *tiles, const uint8_t *table, Level level);
 
 /* reduce.c */
 

@@ -174,10 +174,11 @@ static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyObject *from, *to;
     const char *table;
     Py_ssize_t table_bytes;
-    if (!PyArg_ParseTuple(arguments, "OOy#", &from, &to, &table, &table_bytes)) return NULL;
+    int level;
+    if (!PyArg_ParseTuple(arguments, "OOy#i", &from, &to, &table, &table_bytes, &level)) return NULL;
     Py_buffer source_view = {0}, target_view = {0};
     Picture source;
-    bool ok = get_picture(from, 0, true, &source_view, &source) &&
+    bool ok = check_level(level) && get_picture(from, 0, true, &source_view, &source) &&
               PyObject_GetBuffer(to, &target_view, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
               require(are_tiles_of(&target_view, source), "planes must be tiles of the picture, each contiguous") &&
               require(table_bytes == CHANNELS * 256 * target_view.itemsize, "the table must be [3, 256] values");
@@ -187,7 +188,7 @@ static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) 
                              {strides[0], strides[1], strides[2], strides[3]}, strides[4], shape[5], strides[5],
                              shape[6], shape[7]};
         Py_BEGIN_ALLOW_THREADS
-        to_planes(source, &tiles, (const uint8_t *)table);
+        to_planes(source, &tiles, (const uint8_t *)table, (Level)level);
         Py_END_ALLOW_THREADS
     }
     return finish(ok, &source_view, &target_view);

@@ -173,7 +173,7 @@ def test_the_extension_refuses_arrays_that_do_not_fit():
         (lambda: _native.patchify(pixels, patches[0], table, line, 0), "rows, columns"),
         (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),
         (lambda: _native.patchify((np.zeros((12, 8), np.uint8), (9, 8)), patches, table, line, 0), "planes do not"),
-        (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024)), "planes must be"),
+        (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024), 0), "planes must be"),
         (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
         (lambda: _native.reduce(patches, pixels[:7], 0, 1.0, 0.0, 0), "one byte for each value"),
         (lambda: _native.reduce(patches, pixels, 2, 1.0, 0.0, 0), "values of the type named"),

@@ -32,7 +32,7 @@ class CompiledKernels:
         _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._level)
 
     def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
-        _native.to_planes(source, tiles, table.tobytes())
+        _native.to_planes(source, tiles, table.tobytes(), self._level)
 
     def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
         return _native.reduce(values, target, _FLOAT_TYPES.index(values.dtype.type), scale, offset, self._level)
