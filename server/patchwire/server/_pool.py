@@ -89,7 +89,7 @@ class Pool:
     async def _start(self) -> WorkerProcess:
         worker = await WorkerProcess.start(self._settings)
         try:
-            kind, payload = await worker.receive() or (None, b"")
+            kind, payload = await worker.inbox.get() or (None, b"")
             if kind == Kind.ERROR:
                 raise error_from_status(status_pb2.Status.FromString(payload))
             if kind != Kind.READY:
@@ -104,8 +104,7 @@ class Pool:
         while True:
             try:
                 self.queue.add_worker(worker)
-                while message := await worker.receive():
-                    worker.inbox.put_nowait(message)
+                await worker.hung_up.wait()
             finally:
                 status = await worker.close()
             _log.warning("Worker %d ended with status %d, and is being replaced", worker.pid, status)

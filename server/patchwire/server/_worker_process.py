@@ -14,13 +14,14 @@ from patchwire.server._settings import WorkerSettings
 _SEND_BUFFER_BYTES = 4 << 20
 
 
-class WorkerProcess:
+class WorkerProcess(asyncio.Protocol):
     """A fresh interpreter, not a fork: it shares no gRPC state, and no parent can be lost under it."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", descriptors: socket.socket) -> None:
         self._process, self._descriptors = process, descriptors
-        self._reader: asyncio.StreamReader
-        self._writer: asyncio.StreamWriter
+        self._transport: asyncio.Transport
+        self._unread = bytearray()
+        self.hung_up = asyncio.Event()
         self.inbox: asyncio.Queue[tuple[Kind, bytes] | None] = asyncio.Queue()
         """Its messages, then None once it is gone."""
         self.is_gone = False
@@ -49,7 +50,7 @@ class WorkerProcess:
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             )
         worker = cls(process, descriptors)
-        worker._reader, worker._writer = await asyncio.open_unix_connection(sock=messages)
+        worker._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=messages)
         return worker
 
     @property
@@ -58,7 +59,7 @@ class WorkerProcess:
 
     def send(self, kind: Kind, payload: bytes = b"", segment_id: int = 0, fds: Sequence[int] = ()) -> None:
         """Never waits, so a cancelled call cannot leave half a message behind."""
-        if self._writer.is_closing():  # It can end between a job's getting it and that job's turn to run.
+        if self._transport.is_closing():  # It can end between a job's getting it and that job's turn to run.
             self.left_input_unread = True
             return
         try:
@@ -66,18 +67,23 @@ class WorkerProcess:
                 socket.send_fds(self._descriptors, [b"\0"], fds)
         except ConnectionError:
             self.left_input_unread = True
-        self._writer.writelines((PREFIX.pack(kind, segment_id, len(payload)), payload))
+        self._transport.writelines((PREFIX.pack(kind, segment_id, len(payload)), payload))
 
-    async def receive(self) -> tuple[Kind, bytes] | None:
-        try:
-            kind, _, length = PREFIX.unpack(await self._reader.readexactly(PREFIX.size))
-            return Kind(kind), await self._reader.readexactly(length)
-        except ConnectionError:
-            # A socket closed with input still in it gives a reset instead of an end.
-            self.left_input_unread = True
-        except asyncio.IncompleteReadError:
-            pass
-        return None
+    def data_received(self, data: bytes) -> None:
+        self._unread += data
+        while len(self._unread) >= PREFIX.size:
+            kind, _, length = PREFIX.unpack_from(self._unread)
+            if len(self._unread) < (end := PREFIX.size + length):
+                return
+            self.inbox.put_nowait((Kind(kind), bytes(self._unread[PREFIX.size : end])))
+            del self._unread[:end]
+
+    def connection_lost(self, error: Exception | None) -> None:
+        # A socket closed with input still in it gives a reset instead of an end.
+        self.left_input_unread |= isinstance(error, ConnectionError)
+        self.is_gone = True
+        self.inbox.put_nowait(None)
+        self.hung_up.set()
 
     def kill(self) -> None:
         self.is_gone = True
@@ -85,8 +91,7 @@ class WorkerProcess:
 
     async def close(self) -> int:
         """Gives the exit status: minus the signal's number if one ended it."""
-        self.inbox.put_nowait(None)
-        self._writer.close()
+        self._transport.abort()
         self._descriptors.close()
         self.kill()
         return await asyncio.to_thread(self._process.wait)
