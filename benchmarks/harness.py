@@ -1,5 +1,6 @@
 """One core, one server, and contenders that take turns."""
 
+import json
 import os
 import platform
 import statistics
@@ -15,6 +16,8 @@ from pathlib import Path
 import psutil
 
 from patchwire.client import Client
+
+RESULTS = Path(__file__).parent.parent / "build" / "benchmarks"
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,12 @@ def describe_machine(server: Server) -> str:
         f"{processor}, {len(os.sched_getaffinity(0))} core(s), Python {platform.python_version()}, "
         f"{info.kernels} kernels, JPEG by {info.jpeg_decoder}, {libraries}"
     )
+
+
+def record(name: str, results: object) -> None:
+    """For the chart."""
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(results, indent=1))
 
 
 def print_table(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

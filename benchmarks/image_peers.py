@@ -8,11 +8,13 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numba
 import numpy as np
 import torch
+import turbojpeg
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -49,6 +51,12 @@ def _normalize_into(patches: NDArray, pixels: NDArray, mean: NDArray, std: NDArr
         for x in range(inside, PATCH):
             for c in range(3):
                 line[x, c] = padding[c]
+
+
+def bare_decode(data: bytes) -> Callable[[], object]:
+    """The floor: RGB into a kept buffer, and no patches."""
+    decoder = turbojpeg.TurboJPEG()
+    return partial(decoder.decode, data, turbojpeg.TJPF_RGB, dst=decoder.decode(data))
 
 
 def load_rust_extension() -> Peer | None:

@@ -1,6 +1,7 @@
 """Inkling patches from JPEGs: patchwire beside the Python path and SGLang's Rust extension."""
 
 import argparse
+import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,15 +15,16 @@ from patchwire import preprocessing, recipes
 from patchwire.client import Client
 
 PYTHON, RUST = "Python path", "Rust extension"
-IN_PROCESS, SHARED, STREAMED = "patchwire in process", "patchwire service, same host", "patchwire service, stream"
+FLOOR = "TurboJPEG's decode alone"
+IN_PROCESS, SHARED, STREAMED = "in process", "same host", "stream"
 
 # What, with the default rescale or not, against which peer, and by how much.
 TARGETS = (
-    (IN_PROCESS, False, PYTHON, 2.5),
-    (IN_PROCESS, False, RUST, 1.5),
-    (SHARED, False, PYTHON, 1.8),
-    (SHARED, True, PYTHON, 3.5),
-    (STREAMED, False, PYTHON, 0.9),
+    (IN_PROCESS, False, PYTHON, 3.2),
+    (IN_PROCESS, False, RUST, 2),
+    (SHARED, False, PYTHON, 2.4),
+    (SHARED, True, PYTHON, 5),
+    (STREAMED, False, PYTHON, 1.3),
 )
 
 
@@ -41,7 +43,8 @@ class Race:
         recipe = recipes.inkling(scale=2.0 if rescale else None, decode=recipes.Decode(apply_orientation=False))
         contenders = {name: partial(peer, data, rescale) for name, peer in self._peers.items() if peer}
         contenders |= {name: partial(process, data, recipe) for name, process in self._ours.items()}
-        outputs = compare(contenders)
+        outputs = compare(contenders) | {FLOOR: ""}
+        contenders[FLOOR] = image_peers.bare_decode(data)
         alone = harness.take_turns(contenders, self._server, rounds, calls)
         five = harness.take_turns(contenders, self._server, rounds, max(1, calls // 3), at_a_time=5)
         harness.print_table(
@@ -50,7 +53,7 @@ class Race:
             [
                 [
                     name,
-                    *(f"{ms:.1f}" for ms in (cost.wall, cost.cpu, cost.caller_cpu)),
+                    *(f"{ms:.2f}" for ms in (cost.wall, cost.cpu, cost.caller_cpu)),
                     f"{cost.speed_up(alone[PYTHON]):.2f}×",
                     *(f"{ms:.1f}" for ms in (five[name].wall, five[name].cpu)),
                     outputs[name],
@@ -85,8 +88,9 @@ def main() -> None:
 
     with harness.serve() as server:
         print(harness.describe_machine(server))
-        fresh_megabytes, race, data = server.worker_megabytes(), Race(server), inputs.jpeg_1080p()
+        fresh_megabytes, race, data = server.worker_megabytes(), Race(server), inputs.photo()
         costs = {rescale: race.run("1080p", data, rescale, options.rounds, calls=6) for rescale in (False, True)}
+        small = race.run("224×224", inputs.photo(224, 224), False, options.rounds, calls=60)
         for path in sorted(options.photos.glob("*.jp*g")) if options.photos else ():
             for rescale in (False, True):
                 race.run(path.name, path.read_bytes(), rescale, rounds=5, calls=2)
@@ -101,9 +105,16 @@ def main() -> None:
         ]
         for name, rescale, peer, target in TARGETS
     ]
+    added = statistics.median(np.subtract(small[SHARED].wall_by_round, small[IN_PROCESS].wall_by_round))
+    rows.append(["224×224: the same host less in process", "under 1 ms", f"{added:.2f} ms"])
     rows.append(["an idle worker", "under 120 MB", f"{fresh_megabytes:.0f} MB new, {idle_megabytes:.0f} MB after work"])
     rows.append(["the server is ready", "within 3 s", f"{server.ready_seconds:.1f} s"])
-    harness.print_table("Targets, 1080p", ["", "target", "measured"], rows)
+    harness.print_table("Targets", ["", "target", "measured"], rows)
+    jobs = {"Inkling, 1080p": costs[True], "the same, no rescale": costs[False], "224×224, no rescale": small}
+    ways = (IN_PROCESS, SHARED, STREAMED)
+    harness.record(
+        "images", {job: {way: cost[way].speed_up(cost[PYTHON]) for way in ways} for job, cost in jobs.items()}
+    )
 
 
 if __name__ == "__main__":

@@ -18,10 +18,13 @@ from patchwire.engines._vllm_server import decode_item
 from patchwire.engines.vllm import ServerAdapter
 from tests.support import engines, models
 
-PEER, SERVICE = "transformers, default backend", "the service, shared memory"
+PEER = "transformers, default backend"
+TARGETS = {"Qwen2-VL": 3, "SigLIP": 2.5}
 
 
-def race(title: str, contenders: dict[str, Callable[[], object]], server: harness.Server, rounds: int) -> None:
+def race(
+    title: str, contenders: dict[str, Callable[[], object]], server: harness.Server, rounds: int
+) -> dict[str, float]:
     costs = harness.take_turns(contenders, server, rounds, calls=3)
     peer = next(iter(costs.values()))
     rows = [
@@ -29,9 +32,12 @@ def race(title: str, contenders: dict[str, Callable[[], object]], server: harnes
         for name, cost in costs.items()
     ]
     harness.print_table(title, ("", "ms", "caller's CPU, ms", "speed-up"), rows)
+    return {name: cost.speed_up(peer) for name, cost in costs.items()}
 
 
-def against_transformers(folder: Path, dtype: str, data: bytes, server: harness.Server, rounds: int) -> None:
+def against_transformers(
+    folder: Path, dtype: str, data: bytes, server: harness.Server, rounds: int
+) -> dict[str, float]:
     is_raw = dtype == "uint8"
     processor = transformers.AutoImageProcessor.from_pretrained(folder, do_rescale=not is_raw, do_normalize=not is_raw)
     recipe, shared, streamed = (
@@ -43,15 +49,15 @@ def against_transformers(folder: Path, dtype: str, data: bytes, server: harness.
     contenders = {
         PEER: lambda: processor(Image.open(io.BytesIO(data)), return_tensors="pt"),
         "transformers, decoding the file itself": lambda: processor(str(path), return_tensors="pt"),
-        "patchwire in process": lambda: preprocessing.process(data, recipe).to_torch(),
-        SERVICE: lambda: shared.process(data, recipe).to_torch(),
-        "the service, stream": lambda: streamed.process(data, recipe).to_torch(),
+        "in process": lambda: preprocessing.process(data, recipe).to_torch(),
+        "same host": lambda: shared.process(data, recipe).to_torch(),
+        "stream": lambda: streamed.process(data, recipe).to_torch(),
     }
     expected = contenders[PEER]()["pixel_values"]
     for name, contender in contenders.items():
         if (found := contender()["pixel_values"]).dtype != expected.dtype or not torch.equal(found, expected):
             raise SystemExit(f"{name} differs from transformers, so its time would mean nothing")
-    race(f"{folder.name}, {dtype} {list(expected.shape)}", contenders, server, rounds)
+    return race(f"{folder.name}, {dtype} {list(expected.shape)}", contenders, server, rounds)
 
 
 def against_vllm(folder: Path, data: bytes, server: harness.Server, rounds: int) -> None:
@@ -78,10 +84,14 @@ def main() -> None:
     torch.set_num_threads(1)
     with harness.serve() as server, tempfile.TemporaryDirectory() as parent:
         print(f"{harness.describe_machine(server)}, torch {torch.__version__}, transformers {transformers.__version__}")
-        qwen, data = models.qwen(Path(parent), "qwen2_vl"), inputs.jpeg_1080p()
-        for folder in (qwen, models.folder(Path(parent), "siglip")):
-            for dtype in ("float32", "uint8"):
-                against_transformers(folder, dtype, data, server, options.rounds)
+        qwen, data = models.qwen(Path(parent), "qwen2_vl"), inputs.photo()
+        found = {}
+        for name, folder in zip(TARGETS, (qwen, models.folder(Path(parent), "siglip")), strict=True):
+            found[name] = against_transformers(folder, "float32", data, server, options.rounds)
+            against_transformers(folder, "uint8", data, server, options.rounds)
+        rows = [(name, f"{target}× or more", f"{found[name]['same host']:.2f}×") for name, target in TARGETS.items()]
+        harness.print_table("Targets, float32 on the same host", ("", "target", "measured"), rows)
+        harness.record("models", {f"{name}, 1080p": speed_ups for name, speed_ups in found.items()})
         if not options.no_vllm:
             against_vllm(qwen, data, server, options.rounds)
 

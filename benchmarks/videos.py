@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 from benchmarks import harness, inputs, video_peers
 from patchwire import preprocessing, recipes
@@ -15,6 +14,8 @@ from patchwire.client import Client
 from patchwire.recipes import FrameSampling
 
 Work = Callable[[], Mapping[str, np.ndarray]]
+
+TO_A_BUCKET = "33 frames to a bucket, against PyAV and Pillow"
 
 
 def race(
@@ -29,6 +30,9 @@ def race(
     theirs, *ours = costs.values()
     stages = [f"{name.removesuffix('_seconds')} {1000 * seconds:.0f}" for name, seconds in remote().timings.items()]
     times = [f"{cost.wall:.0f} ({cost.speed_up(theirs):.2f}×)" for cost in ours]
+    if title == TO_A_BUCKET:
+        speed_ups = dict(zip(("in process", "same host"), (cost.speed_up(theirs) for cost in ours), strict=True))
+        harness.record("videos", {"33 frames of 720p": speed_ups})
     return [title, f"{theirs.wall:.0f}", *times, f"{target}×" if target else "", ", ".join(stages)]
 
 
@@ -36,11 +40,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
-    clip = inputs.kept("20-seconds.mp4", partial(inputs.h264_720p, 600))
-    source, target = (inputs.kept(f"81-frames-{seed}.mp4", partial(inputs.h264_720p, 81, seed)) for seed in (1, 2))
-    other = inputs.kept("20-seconds-2.mp4", partial(inputs.h264_720p, 600, 3))
-    reference = clip.with_name("reference.jpg")
-    Image.fromarray(inputs.photo_like(1280, 960)).save(reference, quality=90)
+    clip, other, source, target = inputs.clip(600), inputs.clip(600, 3), inputs.clip(81, 1), inputs.clip(81, 2)
+    reference = inputs.kept("reference.jpg", partial(inputs.photo, 1280, 960))
     harness.pin_to_one_core()
     torch.set_num_threads(1)
 
@@ -68,8 +69,8 @@ def main() -> None:
         covered = recipes.frames(FrameSampling(33), recipes.Cover(recipes.VIDEO_BUCKETS))
         rows.append(
             frames(
-                "33 frames to a bucket, against PyAV and Pillow",
-                2,
+                TO_A_BUCKET,
+                3,
                 partial(video_peers.pyav_covered, clip, 33),
                 covered,
             )

@@ -10,7 +10,7 @@ __all__ = ["main"]
 
 def main() -> None:
     try:
-        _extras.require("server", "the command line", "click", "PIL", "safetensors", "tqdm")
+        _extras.require("server", "the command line", "av", "click", "PIL", "safetensors", "tqdm")
         from patchwire.cli._commands import commands
 
         commands(prog_name="patchwire")

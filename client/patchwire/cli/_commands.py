@@ -10,6 +10,7 @@ _MODULES = {
     "sample": "patchwire.cli._sample",
     "plan": "patchwire.cli._reports",
     "verify": "patchwire.cli._verify",
+    "bench": "patchwire.cli._bench",
     "info": "patchwire.cli._reports",
     "health": "patchwire.cli._health",
 }

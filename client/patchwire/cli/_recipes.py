@@ -35,11 +35,12 @@ _OPTIONS = (
 )
 
 
-def choosing_a_recipe(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives the command a `choice`."""
+def choosing_a_recipe(command: Callable[..., None], default: str | None = None) -> Callable[..., None]:
+    """Gives the command a `choice`. Without a `default` preset, one of the two options is needed."""
 
     @functools.wraps(command)
     def with_choice(recipe: str | None, model: str | None, **others: Any) -> None:
+        recipe = default if recipe is None and model is None else recipe
         given = {name: value for name in _MODEL_OPTIONS if (value := others.pop(name)) is not None}
         if model is not None and recipe is None:
             chosen = recipes.from_pretrained(model, **given)

@@ -38,6 +38,7 @@ class PrivateServer:
             # Ctrl-C in a notebook or a shell interrupts a call, and must leave the server running.
             start_new_session=True,
         )
+        self.pid = process.pid
         self.stop = weakref.finalize(self, _stop, process, folder, os.getpid())
         try:
             _wait_until_ready(process)
