@@ -3,7 +3,7 @@
 import ctypes
 from contextlib import suppress
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def keep_freed_memory() -> None:
@@ -12,6 +12,8 @@ def keep_freed_memory() -> None:
         library = ctypes.CDLL(None)
         library.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         library.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        # Or each thread that handles a chunk keeps a heap of its own, and a long upload reaches them all.
+        library.mallopt(_M_ARENA_MAX, 1)
 
 
 def return_freed_memory() -> None:
