@@ -152,7 +152,7 @@ def test_fps_takes_the_frame_on_show_where_the_rate_varies():
     [
         (media.clip(), {"indices": [0, 30]}, "indices has 30, but the media has 30 frames: use 0 to 29"),
         (media.clip(), {"start_seconds": 5}, "its frames run from 0.000 s to 1.160 s"),
-        (media.clip(), {"fps": 1e300}, "a request takes at most"),
+        (media.clip(), {"fps": 1e300}, "max_frames is 1,000,000: cut it, or sample fewer"),
         (FRAMES, {"fps": 2}, "frames with no times"),
     ],
     ids=["index", "time", "rate", "no times"],
