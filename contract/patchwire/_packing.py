@@ -23,7 +23,7 @@ class Packing:
     """With 0, a request's frames come in one batch."""
 
     def __post_init__(self) -> None:
-        self.spec.check(self.dtype, self.shape)
+        self.spec._check(self.dtype, self.shape)
         if pending := sorted(self.spec.pending_float_consumers):
             rule = "reducing would take their floats away: run them first, and remove each with without_consumer()"
             raise _checks.refuse("pending_float_consumers", pending, rule, "INVALID_MEDIA")

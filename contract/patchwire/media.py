@@ -74,7 +74,7 @@ class VideoSpec:
         if pending and not self.is_float:
             raise _refuse("pending_float_consumers", sorted(pending), "uint8_frames has no floats left for them")
 
-    def check(self, dtype: str, shape: Sequence[int]) -> None:
+    def _check(self, dtype: str, shape: Sequence[int]) -> None:
         """Raises an InvalidArgument unless a tensor of this dtype and shape fits the description."""
         encoding = _ENCODINGS[self.encoding]
         if len(shape) != 5 or min(shape) < 1 or shape[self.layout.index("c")] != 3:
@@ -105,7 +105,7 @@ class VideoMedia:
             kind = type(self.tensor).__name__
             raise InvalidArgument(f"tensor is {kind}, but it must be a dense torch tensor or a NumPy array", _REASON)
         self.spec.validate()
-        self.spec.check(_tensors.dtype_name(self.tensor), self.tensor.shape)
+        self.spec._check(_tensors.dtype_name(self.tensor), self.tensor.shape)
         if not self.spec.is_float and not _tensors.is_contiguous(self.tensor):
             raise InvalidArgument("tensor is not contiguous, but uint8_frames must be: copy it", _REASON)
         if self.prepared_for_transport and not _tensors.owns_storage(self.tensor):

@@ -3,6 +3,7 @@
 import sys
 
 from patchwire import _extras
+from patchwire.cli._errors import describe
 from patchwire.errors import PatchwireError
 
 __all__ = ["main"]
@@ -16,7 +17,3 @@ def main() -> None:
         commands(prog_name="patchwire")
     except PatchwireError as error:
         sys.exit(f"Error: {describe(error)}")
-
-
-def describe(error: PatchwireError) -> str:
-    return f"{error} [{error.code}, {error.reason}]"

@@ -11,8 +11,9 @@ import click
 import numpy as np
 
 from patchwire import recipes
-from patchwire.cli import _generated, _measuring, _options, describe
+from patchwire.cli import _generated, _measuring, _options
 from patchwire.cli._connecting import Remote, connecting
+from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs
 from patchwire.cli._recipes import Choice, choosing_a_recipe
 from patchwire.client import Client, Transport

@@ -6,8 +6,9 @@ from dataclasses import asdict
 
 import click
 
-from patchwire.cli import _options, describe
+from patchwire.cli import _options
 from patchwire.cli._connecting import Remote, connecting
+from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs
 from patchwire.cli._recipes import Choice, choosing_a_recipe
 from patchwire.errors import PatchwireError

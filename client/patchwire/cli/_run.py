@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 from tqdm import tqdm
 
-from patchwire.cli import _options, describe
+from patchwire.cli import _options
 from patchwire.cli._connecting import Remote, connecting
+from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs, identity
 from patchwire.cli._outputs import TENSORS, OutputFolder
 from patchwire.cli._recipes import Choice, choosing_a_recipe

@@ -15,8 +15,9 @@ import pillow_heif
 from numpy.typing import NDArray
 
 from patchwire import _tensors
-from patchwire.cli import _options, describe
+from patchwire.cli import _options
 from patchwire.cli._connecting import Remote, connecting
+from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs
 from patchwire.cli._model_reference import ModelReference
 from patchwire.cli._plain_reference import PlainReference

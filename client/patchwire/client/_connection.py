@@ -11,11 +11,12 @@ from patchwire import _checks
 from patchwire._source import Source
 from patchwire.client import _layout
 from patchwire.client._call import Call
+from patchwire.client._channel import open_channel
+from patchwire.client._direct_calls import DirectCalls
 from patchwire.client._fork_gate import gate
-from patchwire.client._lender import Lender
-from patchwire.client._loan import Loan
+from patchwire.client._lender import Lender, leaves_segment_quiet
 from patchwire.client._methods import SERVICE, Method, start_upload
-from patchwire.client._options import Options, Tls
+from patchwire.client._options import Options
 from patchwire.client._reduction import Reduction
 from patchwire.errors import FailedPrecondition, PatchwireError
 from patchwire.recipes import Recipe
@@ -23,29 +24,10 @@ from patchwire.recipes._pairs import checked_text
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_from_message
-from patchwire.wire._direct import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES
-from patchwire.wire._media import describe_media
+from patchwire.wire._info import info_from_message
 from patchwire.wire._recipes import pair_recipe_to_message, shared_recipe_message
-from patchwire.wire._replies import LayOut, assemble, malformed, parse_response
-from patchwire.wire._segment import unix_path
+from patchwire.wire._replies import LayOut, assemble, only, parse_response
 from patchwire.wire._videos import packing_to_message
-
-_CHANNEL_OPTIONS = (
-    # The process-wide pool would hand a forked child its parent's connections.
-    ("grpc.use_local_subchannel_pool", 1),
-    # Reads replies on the calling thread, instead of starting one for each call.
-    ("SingleThreadedUnaryStream", 1),
-    # The header of a reply with millions of frames lists them all.
-    ("grpc.max_receive_message_length", 128 << 20),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    # For a DNS name with several addresses.
-    ("grpc.lb_policy_name", "round_robin"),
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
-    # A machine that vanishes closes no connection.
-    ("grpc.keepalive_time_ms", 30_000),
-    ("grpc.http2.max_pings_without_data", 0),
-)
 
 
 class Connection:
@@ -54,10 +36,10 @@ class Connection:
     def __init__(self, address: str, options: Options) -> None:
         self._address, self._transport, self._skips_cache = address, options.transport, not options.cache
         self._metadata = () if options.token is None else (("authorization", f"Bearer {options.token}"),)
-        self._channel = channel = _open_channel(address, options.tls)
+        self._channel = channel = open_channel(address, options.tls)
         self._lender = Lender(address)
         self._is_closed = False
-        self._direct_calls: dict[Loan, Call] = {}
+        self._direct_calls = DirectCalls(self._lender)
         self._process = Method.for_tensors(channel, "Process", pb.ProcessUploadRequest)
         self._sample = Method.for_tensors(channel, "Sample", pb.SampleUploadRequest)
         self._plan = Method.for_plans(channel)
@@ -67,10 +49,10 @@ class Connection:
     def process(self, source: Source, recipe: Recipe, seed: int | None, call: Call) -> Result:
         request, lay_out = self._process_request(recipe, seed, 0, call), partial(_layout.lay_out, recipe)
         with gate:
-            if (result := self._process_directly(request, source, call, lay_out)) is not None:
+            if (result := self._direct_calls.process(request, source, call, lay_out)) is not None:
                 return result
             start = partial(self._process.start, request, {"media": source}, call, self._metadata)
-            return _only(self._results(start, request, call, lay_out=lay_out))
+            return only(self._results(start, request, call, lay_out=lay_out))
 
     def stream(
         self, source: Source, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
@@ -85,7 +67,7 @@ class Connection:
             pb.SampleRequest(text=checked_text(text), seed=_checks.seed(seed), request_id=call.request_id)
         )
         with gate:
-            return _only(
+            return only(
                 self._results(partial(self._sample.start, request, sources, call, self._metadata), request, call)
             )
 
@@ -106,27 +88,12 @@ class Connection:
 
     def info(self, call: Call) -> ServerInfo:
         with gate:
-            info = self._ask_for_info(call)
-        return ServerInfo(
-            version=info.version,
-            instance_id=info.instance_id,
-            workers=info.workers,
-            busy_workers=info.busy_workers,
-            worker_restarts=info.worker_restarts,
-            kernels=info.kernels,
-            jpeg_decoder=info.jpeg_decoder,
-            shared_memory=info.shared_memory,
-            presets=tuple(info.presets),
-            limits=dict(sorted(info.limits.items())),
-            libraries=dict(sorted(info.libraries.items())),
-            device=info.device,
-        )
+            return info_from_message(self._ask_for_info(call))
 
     def close(self) -> None:
         self._is_closed = True
         self._channel.close()
-        for call in self._direct_calls.copy().values():
-            call.cancel()
+        self._direct_calls.cancel()
         self._lender.close()
 
     def leave_to_parent(self) -> None:
@@ -145,34 +112,6 @@ class Connection:
         request.accept_pixels = not request.recipe.HasField("frames") and _layout.vector_kernels() is not None
         request.accept_ycbcr = request.accept_pixels
         return request
-
-    def _process_directly(
-        self, request: pb.ProcessRequest, source: Source, call: Call, lay_out: LayOut
-    ) -> Result | None:
-        """None if gRPC is to take the call."""
-        if not 0 < source.size <= MAX_MEDIA_BYTES or (loan := self._lender.lend_for_a_direct_call()) is None:
-            return None
-        is_reusable, self._direct_calls[loan] = False, call
-        try:
-            describe_media(request.media, source)
-            request.media.segment_bytes = source.size
-            if len(message := request.SerializeToString()) > MAX_REQUEST_BYTES:
-                is_reusable = True
-                return None
-            loan.segment.view(0, source.size)[:] = source.read()
-            if (response := call.watch(loan).call_directly(message, call)) is None:
-                return None
-            result, is_reusable = _only(assemble([response], loan.segment, lay_out)), True
-            result.timings["total_seconds"] = call.elapsed_seconds
-            return result
-        except PatchwireError as error:
-            is_reusable = _leaves_segment_quiet(error)
-            raise
-        except OSError:  # There is no memory to map the segment.
-            return None
-        finally:
-            del self._direct_calls[loan]
-            self._lender.take_back(loan, call.stop_watching() and is_reusable)
 
     def _results(
         self,
@@ -201,7 +140,7 @@ class Connection:
                     yield result
             is_reusable = True
         except PatchwireError as error:
-            is_reusable = not is_batched and _leaves_segment_quiet(error)
+            is_reusable = not is_batched and leaves_segment_quiet(error)
             raise
         finally:
             if loan is not None:
@@ -223,13 +162,6 @@ class Connection:
             raise
 
 
-def _open_channel(address: str, tls: Tls | None) -> Any:
-    if tls is None or unix_path(address):
-        return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
-    named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
-    return grpc.secure_channel(address, tls.credentials(), [*_CHANNEL_OPTIONS, *named])
-
-
 def closed_error() -> FailedPrecondition:
     return FailedPrecondition("the client is closed: make a new one", "CLIENT_CLOSED")
 
@@ -237,15 +169,3 @@ def closed_error() -> FailedPrecondition:
 def _common_fields(recipe: Recipe, seed: int | None, call: Call) -> dict[str, Any]:
     message = shared_recipe_message(recipe)
     return {"recipe": message, "seed": _checks.seed(seed), "request_id": call.request_id}
-
-
-def _leaves_segment_quiet(error: PatchwireError) -> bool:
-    """After any other failure a worker may still be writing to it."""
-    return error.code == "INVALID_ARGUMENT" and error.reason != "LIMIT_EXCEEDED"
-
-
-def _only(results: Iterator[Result]) -> Result:
-    batches = list(results)
-    if len(batches) != 1:
-        raise malformed(f"has {len(batches)} batches where one was asked for")
-    return batches[0]

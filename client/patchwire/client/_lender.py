@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from patchwire.client._call import Call
 from patchwire.client._loan import Loan
-from patchwire.errors import FailedPrecondition
+from patchwire.errors import FailedPrecondition, PatchwireError
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire._direct import is_own_address
 from patchwire.wire._segment import (
@@ -84,3 +84,8 @@ class Lender:
         timeout = _HANDSHAKE_SECONDS if left is None else min(_HANDSHAKE_SECONDS, max(left, 0.05))
         is_own = self._socket_beside is not None or is_own_address(self._address, list(info.tcp_addresses))
         return Loan(self._socket_beside or abstract_socket(info.instance_id), info.instance_id, timeout, is_own)
+
+
+def leaves_segment_quiet(error: PatchwireError) -> bool:
+    """After any other failure a worker may still be writing to it."""
+    return error.code == "INVALID_ARGUMENT" and error.reason != "LIMIT_EXCEEDED"

@@ -3,27 +3,24 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
-
-import grpc
 
 from patchwire import _checks
 from patchwire.errors import FailedPrecondition
 
 Transport = Literal["auto", "stream", "shared_memory"]
 
-_Pem = bytes | str | os.PathLike[str] | None
+Pem = bytes | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tls:
     """Each of `ca`, `cert` and `key` is PEM, as a file's path or as bytes."""
 
-    ca: _Pem = None
+    ca: Pem = None
     """The authority that signed the server's certificate. Without it, gRPC's public ones are trusted."""
-    cert: _Pem = None
-    key: _Pem = field(default=None, repr=False)
+    cert: Pem = None
+    key: Pem = field(default=None, repr=False)
     """With `cert`, for a server that asks who is calling."""
     server_name: str | None = None
     """The name in the server's certificate, if the address has another."""
@@ -31,9 +28,6 @@ class Tls:
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):
             raise FailedPrecondition("a client's certificate and key go together", "INVALID_CREDENTIALS")
-
-    def credentials(self) -> grpc.ChannelCredentials:
-        return grpc.ssl_channel_credentials(_pem("ca", self.ca), _pem("key", self.key), _pem("cert", self.cert))
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,18 +53,3 @@ def split_addresses(address: object) -> tuple[str, ...]:
     if not all(parts) or any(part.startswith(("http://", "https://")) for part in parts):
         raise _checks.refuse("address", address, "it must be HOST:PORT or unix:PATH", "INVALID_REQUEST")
     return tuple(parts)
-
-
-def _pem(name: str, value: _Pem) -> bytes | None:
-    if value is None:
-        return None
-    try:
-        data = value if isinstance(value, bytes) else Path(value).read_bytes()
-    except OSError as error:
-        # A path is not repeated, since it may be a key that was passed as text.
-        raise FailedPrecondition(
-            f"cannot read the file of the TLS {name}: {error.strerror}", "INVALID_CREDENTIALS"
-        ) from None
-    if b"-----BEGIN " not in data:
-        raise FailedPrecondition(f"the TLS {name} is not PEM: convert it", "INVALID_CREDENTIALS")
-    return data

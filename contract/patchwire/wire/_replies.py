@@ -58,6 +58,13 @@ def assemble(
         raise malformed("ends inside a batch")
 
 
+def only(results: Iterator[Result]) -> Result:
+    batches = list(results)
+    if len(batches) != 1:
+        raise malformed(f"has {len(batches)} batches where one was asked for")
+    return batches[0]
+
+
 def malformed(fault: str) -> PatchwireError:
     return PatchwireError(f"the reply {fault}: check that the address is a patchwire server's", "MALFORMED_REPLY")
 

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from typing import Any, Self
+from typing import Self
 
 from google.rpc import status_pb2
 
@@ -12,6 +11,7 @@ from patchwire.server._link import ENDINGS, Kind
 from patchwire.server._memory import Memory, Need
 from patchwire.server._queue import Queue, Ticket
 from patchwire.server._settings import Capacity, WorkerSettings
+from patchwire.server._tasks import Tasks
 from patchwire.server._worker_process import WorkerProcess
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import error_from_status
@@ -32,7 +32,7 @@ class Pool:
         self.abilities = pb.InfoResponse()
         """What the workers found at their start."""
         self._may_add_spare = settings.device == "cpu"
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
 
     async def __aenter__(self) -> Self:
         started = await asyncio.gather(*(self._start() for _ in range(self.size)), return_exceptions=True)
@@ -41,18 +41,16 @@ class Pool:
             await asyncio.gather(*(worker.close() for worker in workers))
             raise failures[0]
         for worker in workers:
-            self._spawn(self._keep_slot_filled(worker))
+            self._tasks.start(self._keep_slot_filled(worker))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self._may_add_spare = False
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
 
     def cancel(self, ticket: Ticket) -> None:
         """Stops the ticket's job. Its worker and memory are free once that has stopped."""
-        self._spawn(self._cancel(ticket))
+        self._tasks.start(self._cancel(ticket))
 
     async def _cancel(self, ticket: Ticket) -> None:
         worker = ticket.worker
@@ -70,7 +68,7 @@ class Pool:
     def _consider_a_spare(self) -> None:
         if self._may_add_spare:
             self._may_add_spare = False
-            self._spawn(self._add_spare())
+            self._tasks.start(self._add_spare())
 
     async def _add_spare(self) -> None:
         """Videos may use every worker. The first time that makes a picture wait, one more starts, and stays."""
@@ -80,11 +78,6 @@ class Pool:
             return
         _log.info("Videos hold every worker, so one more is starting for pictures")
         await self._keep_slot_filled(await self._start_until_it_works())
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
 
     async def _start(self) -> WorkerProcess:
         worker = await WorkerProcess.start(self._settings)

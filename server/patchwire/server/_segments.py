@@ -6,13 +6,14 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from patchwire.server._loans import Loan
 from patchwire.server._outlets import SharedOutlet
+from patchwire.server._tasks import Tasks
 from patchwire.wire._segment import TOKEN_BYTES, Segment, abstract_socket, greeting, socket_beside, unix_path
 
 _log = logging.getLogger(__name__)
@@ -31,23 +32,21 @@ class LentSegments:
         self.is_listening = False
         self.tcp_addresses: list[str] = []
         self._outlets: dict[bytes, SharedOutlet] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Tasks()
         self._cleanup = ExitStack()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
         self._cleanup.close()
 
     def listen(self, addresses: list[str], mode: int, make_loan: MakeLoan) -> None:
         self.tcp_addresses = [address for address in addresses if not unix_path(address)]
         for name in {socket_beside(address) or abstract_socket(self.instance_id) for address in addresses}:
             try:
-                self._spawn(self._accept(self._bind(name, mode), make_loan))
+                self._tasks.start(self._accept(self._bind(name, mode), make_loan))
                 self.is_listening = True
             except OSError as error:
                 _log.warning("No shared memory at %r, so replies will be streamed: %s", name, error)
@@ -68,11 +67,6 @@ class LentSegments:
         listener.setblocking(False)
         return listener
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
     async def _accept(self, listener: socket.socket, make_loan: MakeLoan) -> None:
         while True:
             await _readable(listener)
@@ -82,7 +76,7 @@ class LentSegments:
                 await asyncio.sleep(0.1)  # Out of descriptors. The client falls back to the stream.
                 continue
             if len(self._tasks) < _MAX_SEGMENTS:
-                self._spawn(self._hold(connection, make_loan))
+                self._tasks.start(self._hold(connection, make_loan))
             else:
                 connection.close()
 

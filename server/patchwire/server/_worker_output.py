@@ -13,8 +13,7 @@ from patchwire.results import Result, TensorSpec
 from patchwire.server._link import Kind
 from patchwire.server._worker_link import ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire import plan_to_message
-from patchwire.wire._plans import tensor_to_message
+from patchwire.wire._plans import plan_to_message, tensor_to_message
 from patchwire.wire._segment import MAX_KEPT_BYTES, Segment, aligned_offsets
 
 _MAX_MAPPINGS = 64
