@@ -85,8 +85,6 @@ class Replies:
     def _shared(self, request: Request) -> AbstractContextManager[SharedOutlet | None]:
         shared = self._segments.find(request.shared_memory.token)
         if shared is not None and not shared.is_in_use:
-            if isinstance(request, pb.ProcessRequest):
-                request.accept_ycbcr = False  # Half the bytes save nothing here, and the caller would convert them.
             return shared.use()
         if request.shared_memory.required:
             raise FailedPrecondition(
