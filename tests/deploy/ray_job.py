@@ -1,5 +1,6 @@
 """Run by test_ray.py, where there is no network but loopback."""
 
+import os
 import pickle
 import socket
 import sys
@@ -13,6 +14,7 @@ from patchwire.engines.ray import Preprocess
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray asks cloud metadata addresses when it starts"
 
 folder = Path(sys.argv[1])
+os.chdir(folder)  # Ray's workers start here too, and so find the snippet's files.
 ray.init(
     num_cpus=2,
     object_store_memory=200 << 20,
@@ -29,5 +31,8 @@ with Client(workers=1) as client:
     }
     # Small batches, so that some have only failures, some one shape and some several.
     rows = {name: files.map_batches(stage, batch_size=2).repartition(1).take_all() for name, stage in stages.items()}
+page = {}
+exec((folder / "snippet.py").read_text(), page)
+assert [row["vision_patches_bthwc"].shape for row in page["rows"].take_all()] == [(15, 2, 40, 40, 3)] * 2
 ray.shutdown()
 (folder / "rows").write_bytes(pickle.dumps(rows))

@@ -14,7 +14,7 @@ from patchwire import _tensors, preprocessing, recipes
 from patchwire.client import Client
 from patchwire.engines.ray import Preprocess
 from patchwire.errors import PatchwireError
-from tests.support import media
+from tests.support import media, snippets
 from tests.support.servers import tool
 from tests.support.vectors import picture
 
@@ -31,6 +31,8 @@ def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
     for number, data in enumerate(files):
         (tmp_path / "files" / str(number)).write_bytes(data)
     recipes.save(recipes.from_pretrained(model("qwen3_vl"), dtype="float16"), tmp_path / "model.json")
+    snippets.fill(tmp_path, model)
+    (tmp_path / "snippet.py").write_text(*snippets.blocks("operations", "python"))
     alone = [
         "unshare",
         *([] if os.geteuid() == 0 else ["--map-root-user"]),

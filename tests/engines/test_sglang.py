@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import types
 
 import pytest
 import torch
 from sglang.srt.configs.model_config import ModelConfig
+from sglang.srt.environ import envs
 from sglang.srt.managers import multimodal_processor
 from sglang.srt.managers.io_struct import GenerateReqInput
 from sglang.srt.managers.tokenizer_manager import get_processor_wrapper
@@ -19,7 +21,7 @@ from patchwire import recipes
 from patchwire.engines.sglang import QwenAdapter, inkling_item, inkling_recipe
 from patchwire.errors import PatchwireError
 from tests.engines import samples
-from tests.support import media, models
+from tests.support import media, models, snippets
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -125,6 +127,16 @@ def test_images_and_videos_in_one_request_each_get_their_tokens(qwen):
     assert found.mrope_positions.shape == (3, len(found.input_ids))
 
 
+def test_the_manuals_python_reaches_the_scheduler(server, model, tmp_path, monkeypatch):
+    snippets.fill(tmp_path, model)
+    monkeypatch.chdir(tmp_path)
+    processor = load_processor(model("qwen2_5_vl"))
+    engine = types.SimpleNamespace(generate=lambda **fields: process(processor, **fields))
+    names = snippets.run_python("sglang", server.address, engine=engine)
+    theirs = process(processor, text=names["prompt"], image_data=[(tmp_path / "cat.jpg").read_bytes()])
+    assert_same(names["output"], theirs)
+
+
 def test_raw_patches_are_refused(model):
     with pytest.raises(PatchwireError, match="SGLang does not normalise"):
         QwenAdapter(model("qwen2_vl"), dtype="uint8")
@@ -157,6 +169,15 @@ def test_the_inkling_package_equals_sglangs_python_processor(inkling, server, cl
         )
         ids = [1, *[9, 5] * len(images)]
         assert_same(process(ours, input_ids=ids, image_data=given), process(own, input_ids=ids, image_data=images))
+
+
+def test_the_manuals_variables_load_the_package(inkling, own_server, monkeypatch):
+    *exports, _ = snippets.commands("sglang")
+    for line in exports:
+        monkeypatch.setenv(*snippets.on_loopback(line, own_server.address).removeprefix("export ").split("="))
+    processor = inkling(envs.SGLANG_EXTERNAL_MM_PROCESSOR_PACKAGE.get())
+    assert type(processor).__module__.startswith(PACKAGE)
+    assert len(process(processor, input_ids=[9], image_data=[JPEG]).mm_items) == 1
 
 
 def test_without_the_package_inkling_takes_no_ready_patches(inkling, client):

@@ -22,7 +22,7 @@ from patchwire import recipes
 from patchwire.engines.vllm import LLMAdapter, ServerAdapter
 from patchwire.errors import PatchwireError
 from tests.engines import samples
-from tests.support import engines, media, models, vectors
+from tests.support import engines, media, models, snippets, vectors
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -135,6 +135,20 @@ def test_the_engine_takes_both_forms_up_to_its_scheduler(engine):
         assert sum(feature.mm_position.get_num_embeds() for feature in request.mm_features) == sum(
             token in (261, 262) for token in body["token_ids"]
         )
+
+
+@pytest.mark.parametrize("engine", ["qwen2_5_vl"], indirect=True)
+def test_the_manuals_snippets_reach_the_scheduler(engine, server, model, tmp_path, monkeypatch):
+    snippets.fill(tmp_path, model)
+    monkeypatch.chdir(tmp_path)
+    processor = InputProcessor(engine.config, renderer_from_config(engine.config))
+    llm = types.SimpleNamespace(
+        model_config=engine.config.model_config,
+        generate=lambda ready: processor.process_inputs("id", ready, SamplingParams(max_tokens=3), ("generate",)),
+    )
+    names = snippets.run_python("vllm", server.address, llm=llm, vllm_url=engine.url)
+    assert names["outputs"].prompt_token_ids == names["body"]["token_ids"]
+    assert names["body"]["token_ids"].count(261) == 6
 
 
 def test_a_hash_follows_the_content_and_the_recipe(engine, client):

@@ -1,0 +1,54 @@
+"""What programs may lean on. Lines of public_surface.txt may be added or grow, and nothing in them may go."""
+
+import importlib
+import inspect
+from pathlib import Path
+
+from patchwire.cli._commands import commands
+from patchwire.v1 import preprocessing_pb2, recipe_pb2
+
+MODULES = ("client", "errors", "media", "preprocessing", "preprocessing.batching", "recipes", "results", "wire")
+MODULES += ("engines.ray", "engines.sglang", "engines.transformers", "engines.vllm")
+
+
+def with_arguments(name, value):
+    """Those that need their keyword have a star."""
+    if not inspect.isfunction(value) and not inspect.ismethod(value):
+        return name
+    arguments = [each for each in inspect.signature(value).parameters.values() if each.name not in ("self", "_cls")]
+    return f"{name}({' '.join('*' * (each.kind is each.KEYWORD_ONLY) + each.name for each in arguments)})"
+
+
+def python_names():
+    for module in MODULES:
+        loaded = importlib.import_module(f"patchwire.{module}")
+        for name in loaded.__all__:
+            value = getattr(loaded, name)
+            own = [kind for kind in getattr(value, "__mro__", ()) if kind.__module__.startswith("patchwire")]
+            is_built = any("__init__" in vars(kind) for kind in own)
+            yield with_arguments(f"{module}.{name}", value.__init__ if is_built else value)
+            for member in {member for kind in own for member in vars(kind) if not member.startswith("_")}:
+                if member not in getattr(value, "__dataclass_fields__", ()):
+                    yield with_arguments(f"{module}.{name}.{member}", getattr(value, member))
+
+
+def flags():
+    for name in commands.list_commands(None):
+        options = [each for each in commands.get_command(None, name).params if not getattr(each, "hidden", False)]
+        yield f"{name}({' '.join(flag for each in options for flag in each.opts + each.secondary_opts)})"
+
+
+def protocol():
+    for file in (preprocessing_pb2.DESCRIPTOR, recipe_pb2.DESCRIPTOR):
+        for service in file.services_by_name.values():
+            yield from (f"{each.full_name}({each.input_type.name} {each.output_type.name})" for each in service.methods)
+        for message in file.message_types_by_name.values():
+            yield f"{message.full_name}({' '.join(f'{each.name}={each.number}' for each in message.fields)})"
+
+
+def surface():
+    return sorted([*python_names(), *flags(), *protocol()])
+
+
+def test_the_public_surface_is_the_one_recorded():
+    assert surface() == Path(__file__).with_name("public_surface.txt").read_text().splitlines()
