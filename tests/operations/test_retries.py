@@ -9,12 +9,14 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import grpc
 import numpy as np
 import pytest
 
 from patchwire import preprocessing, recipes
 from patchwire.client import AsyncClient, Client
 from patchwire.client._call import Call
+from patchwire.server._grpc_calls import SERVICE_NAME
 from tests.operations.test_admission import PIXELS, failure, served
 from tests.service.test_faults import SLOW, hard_at_work, works
 from tests.support import floats, media
@@ -131,6 +133,25 @@ def test_a_reduction_is_resumed_too(own_server):
                 own_server.workers[0].kill()
         assert client.info().worker_restarts == 1
     assert np.array_equal(np.concatenate(batches).reshape(4, 3, 8, 8, 3), floats.reference(video))
+
+
+@pytest.mark.parametrize(
+    ("rpc", "argument"), [("process", (PIXELS, "frames")), ("reduce", (floats.video(1, 3, 1, 2, 2),))]
+)
+def test_a_reply_with_no_batch_is_a_clear_error(rpc, argument):
+    silent = {
+        "Process": grpc.unary_stream_rpc_method_handler(lambda *_: iter(())),
+        "Reduce": grpc.stream_stream_rpc_method_handler(lambda *_: iter(())),
+    }
+    with ThreadPoolExecutor(1) as threads:
+        server = grpc.server(threads, [grpc.method_handlers_generic_handler(SERVICE_NAME, silent)])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            with Client(f"127.0.0.1:{port}", "stream") as client:
+                assert failure(getattr(client, rpc), *argument).reason == "MALFORMED_REPLY"
+        finally:
+            server.stop(0).wait()
 
 
 @contextmanager

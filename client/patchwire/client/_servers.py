@@ -21,6 +21,7 @@ from patchwire.client._reduction import Reduction
 from patchwire.errors import PatchwireError
 from patchwire.recipes import Recipe, RecipeLike
 from patchwire.results import Plan, Result, ServerInfo
+from patchwire.wire._replies import only
 
 _Value = TypeVar("_Value")
 _Results = Generator[Result, None, None]
@@ -70,8 +71,7 @@ class Servers:
             return self._retrying(lambda server: server.sample(sources, text, recipe, seed, call), call)
 
     def reduce(self, reduction: Reduction, call: Call) -> Result:
-        (result,) = self.reduce_stream(reduction, call)
-        return result
+        return only(self.reduce_stream(reduction, call))
 
     def reduce_stream(self, reduction: Reduction, call: Call) -> _Results:
         if reduction.stays_here:
