@@ -13,9 +13,10 @@ from PIL import Image
 
 from benchmarks import harness
 from patchwire import recipes
+from patchwire.cli._measuring import peak_megabytes
 from patchwire.client import Client
 from patchwire.errors import PatchwireError
-from tests.operations.test_admission import peak_bytes, png_header
+from tests.operations.test_admission import png_header
 from tests.support import media, vectors
 
 
@@ -74,7 +75,7 @@ def main() -> None:
                 outcome = repr(client.process(data, recipe))
             except PatchwireError as error:
                 outcome = f"{error.code}, {str(error).rpartition(' ')[2]}"
-            rows.append((name, outcome, f"{time.perf_counter() - start:.2f}", f"{peak_bytes(worker) / 1e6:.0f}"))
+            rows.append((name, outcome, f"{time.perf_counter() - start:.2f}", f"{peak_megabytes(worker.pid):.0f}"))
     harness.print_table("The largest inputs", ("", "outcome", "seconds", "worker's peak, MB"), rows)
 
 

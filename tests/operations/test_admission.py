@@ -13,6 +13,7 @@ from PIL import Image
 
 from patchwire import preprocessing, recipes
 from patchwire._source import Source
+from patchwire.cli._measuring import peak_megabytes
 from patchwire.client import Client
 from patchwire.errors import PatchwireError
 from patchwire.preprocessing import _chain
@@ -155,8 +156,7 @@ def png_header(height, width):
 
 
 def peak_bytes(process):
-    (line,) = (line for line in Path(f"/proc/{process.pid}/status").read_text().splitlines() if "VmHWM" in line)
-    return int(line.split()[1]) * 1024
+    return peak_megabytes(process.pid) * 1e6
 
 
 def test_past_a_limit_nothing_large_is_allocated():
