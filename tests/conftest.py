@@ -17,7 +17,8 @@ def server():
     with serve("--workers", 2) as running:
         workers = running.workers
         yield running
-        assert set(workers) <= set(running.workers)  # Videos may have added the spare.
+        assert set(workers) <= set(running.workers)
+        assert len(running.workers) <= len(workers) + 1  # Videos may have added the spare.
 
 
 @pytest.fixture(scope="session")
