@@ -1,4 +1,6 @@
-"""Every snippet of the README and the docs runs, and every link leads somewhere."""
+"""Every snippet of the README and the docs runs, here or as far as the tests named below can take it, and
+every link leads somewhere.
+"""
 
 import json
 import os
