@@ -6,7 +6,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP_INSTALL := python -W ignore -m pip install --quiet --disable-pip-version-check
 PIP := $(BIN)/$(PIP_INSTALL)
-ROOTS := protos:contract:preprocessing:server:client
+ROOTS := protos:contract:preprocessing:server:client:engines:cli
 NATIVE := $(wildcard preprocessing/native/*)
 # Stubs refuse a runtime older than their generator, so it is pinned to the oldest runtime allowed.
 GENERATOR := $(VENV)/stub-generator
@@ -82,7 +82,7 @@ ffmpeg:
 	@command -v ffmpeg >/dev/null || { echo "torchcodec needs FFmpeg's libraries: apt-get install ffmpeg"; exit 1; }
 
 clean:
-	rm -rf $(VENV) build dist demo-output *.egg-info preprocessing/patchwire/preprocessing/_kernels/*.so
+	rm -rf $(VENV) build dist demo-output *.egg-info preprocessing/patchwire/preprocessing/kernels/*.so
 
 $(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "patchwire needs Python 3.11 or later: pass PYTHON=python3.11 to make")'

@@ -9,7 +9,7 @@ NATIVE = Path("preprocessing/native")
 setup(
     ext_modules=[
         Extension(
-            "patchwire.preprocessing._kernels._native",
+            "patchwire.preprocessing.kernels._native",
             sources=sorted(str(path) for path in NATIVE.glob("*.c")),
             depends=sorted(str(path) for path in NATIVE.glob("*.h")),
             # A fused multiply-add rounds once where the references round twice.

@@ -17,7 +17,7 @@ from patchwire.client import Client
 from patchwire.recipes import FrameSampling
 
 Edit = tuple[Path, Path, Path, str]
-"""Source, target, reference and instruction."""
+"""Payload, target, reference and instruction."""
 
 
 class Edits(Dataset):

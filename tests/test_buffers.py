@@ -5,7 +5,8 @@ import pickle
 import numpy as np
 import pytest
 
-from patchwire import _buffers, preprocessing, recipes
+from patchwire import preprocessing, recipes
+from patchwire.internal import buffers
 
 SHAPE = (1200, 1200, 3)
 VIEWS = {
@@ -31,10 +32,10 @@ def test_whatever_is_kept_of_a_result_keeps_its_bytes(each_transport, view):
 
 
 def test_a_dropped_results_memory_serves_the_next_and_the_spare_is_bounded():
-    _buffers._spare.clear()
+    buffers._spare.clear()
     address = filled(preprocessing.process, 1)["frames"].ctypes.data
-    assert [buffer.ctypes.data for buffer in _buffers._spare] == [address]
+    assert [buffer.ctypes.data for buffer in buffers._spare] == [address]
     assert filled(preprocessing.process, 2)["frames"].ctypes.data == address
-    many = [_buffers.empty((50 << 20,), np.dtype("uint8")) for _ in range(5)]
+    many = [buffers.empty((50 << 20,), np.dtype("uint8")) for _ in range(5)]
     many.clear()
-    assert sum(map(len, _buffers._spare)) == 100 << 20
+    assert sum(map(len, buffers._spare)) == 100 << 20

@@ -6,9 +6,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from patchwire import _checks, _tensors
-from patchwire._tensors import Tensor
 from patchwire.errors import InvalidArgument
+from patchwire.internal import arrays, checks
+from patchwire.internal.arrays import Tensor
 
 __all__ = ["FloatConsumer", "FloatRange", "VideoMedia", "VideoSpec"]
 
@@ -28,7 +28,7 @@ class _Encoding:
 
 
 _ENCODINGS = {
-    "normalized_float": _Encoding("bcthw", "[B, 3, T, H, W]", _tensors.FLOAT_DTYPES, get_args(FloatRange)),
+    "normalized_float": _Encoding("bcthw", "[B, 3, T, H, W]", arrays.FLOAT_DTYPES, get_args(FloatRange)),
     "uint8_frames": _Encoding("bthwc", "[B, T, H, W, 3]", ("uint8",), ("zero_to_255",)),
 }
 
@@ -101,21 +101,21 @@ class VideoMedia:
             raise _refuse("spec", self.spec, "it must be a VideoSpec")
         if not isinstance(self.prepared_for_transport, bool):
             raise _refuse("prepared_for_transport", self.prepared_for_transport, "it must be True or False")
-        if not _tensors.is_dense(self.tensor):
+        if not arrays.is_dense(self.tensor):
             kind = type(self.tensor).__name__
             raise InvalidArgument(f"tensor is {kind}, but it must be a dense torch tensor or a NumPy array", _REASON)
         self.spec.validate()
-        self.spec._check(_tensors.dtype_name(self.tensor), self.tensor.shape)
-        if not self.spec.is_float and not _tensors.is_contiguous(self.tensor):
+        self.spec._check(arrays.dtype_name(self.tensor), self.tensor.shape)
+        if not self.spec.is_float and not arrays.is_contiguous(self.tensor):
             raise InvalidArgument("tensor is not contiguous, but uint8_frames must be: copy it", _REASON)
-        if self.prepared_for_transport and not _tensors.owns_storage(self.tensor):
+        if self.prepared_for_transport and not arrays.owns_storage(self.tensor):
             rule = "the tensor is a view of storage that is larger or in another order: call prepare()"
             raise _refuse("prepared_for_transport", True, rule)
 
     def with_tensor(self, tensor: Tensor) -> "VideoMedia":
         """Keeps the description. Prepared media stays so if the new tensor owns its storage."""
         media = VideoMedia(tensor, self.spec)
-        is_prepared = self.prepared_for_transport and _tensors.owns_storage(tensor)
+        is_prepared = self.prepared_for_transport and arrays.owns_storage(tensor)
         return replace(media, prepared_for_transport=True) if is_prepared else media
 
     def without_consumer(self, consumer: FloatConsumer) -> "VideoMedia":
@@ -130,8 +130,8 @@ class VideoMedia:
     def slice(self, start: int, stop: int) -> "VideoMedia":
         """Rows `start` to before `stop`, as a view of the whole batch, and so not prepared."""
         rows = len(self.tensor)
-        start = _checks.whole("start", start, 0, rows - 1, _REASON)
-        return VideoMedia(self.tensor[start : _checks.whole("stop", stop, start + 1, rows, _REASON)], self.spec)
+        start = checks.whole("start", start, 0, rows - 1, _REASON)
+        return VideoMedia(self.tensor[start : checks.whole("stop", stop, start + 1, rows, _REASON)], self.spec)
 
     def prepare(self, *, nan_count: "Tensor | None" = None) -> "VideoMedia":
         """Media that owns its storage, on the same device: uint8 frames, unless a float consumer is pending.
@@ -140,20 +140,20 @@ class VideoMedia:
         """
         self.validate()
         if self.spec.value_range == "zero_to_255" or self.spec.pending_float_consumers:
-            return VideoMedia(_tensors.owned(self.tensor), self.spec, True)
-        from patchwire.preprocessing._reduction import reduce_video
+            return VideoMedia(arrays.owned(self.tensor), self.spec, True)
+        from patchwire.preprocessing.reduction import reduce_video
 
         frames = reduce_video(self.tensor, self.spec.value_range, nan_count=nan_count)
         return VideoMedia(frames, VideoSpec.frames(), True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """torch pickles a view's whole storage, so a slice that nobody prepared is copied first."""
-        return _unpickle, (_tensors.owned(self.tensor), self.spec, self.prepared_for_transport)
+        return _unpickle, (arrays.owned(self.tensor), self.spec, self.prepared_for_transport)
 
 
 def _unpickle(tensor: Tensor, spec: VideoSpec, is_prepared: bool) -> VideoMedia:
     # A transport may have put the tensor inside a buffer of its own.
-    return VideoMedia(_tensors.owned(tensor) if is_prepared else tensor, spec, is_prepared)
+    return VideoMedia(arrays.owned(tensor) if is_prepared else tensor, spec, is_prepared)
 
 
 def _require_one_of(name: str, value: object, options: Collection[str], encoding: str = "") -> None:
@@ -163,4 +163,4 @@ def _require_one_of(name: str, value: object, options: Collection[str], encoding
 
 
 def _refuse(name: str, value: object, rule: str) -> InvalidArgument:
-    return _checks.refuse(name, value, rule, _REASON)
+    return checks.refuse(name, value, rule, _REASON)

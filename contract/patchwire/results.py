@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire import _extras, _tensors
+from patchwire.internal import arrays, extras
 from patchwire.recipes import Size
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class TensorSpec:
     @property
     def stored_dtype(self) -> np.dtype[Any]:
         """bfloat16 is held as its bits."""
-        return _tensors.stored_dtype(self.dtype)
+        return arrays.stored_dtype(self.dtype)
 
     @property
     def stored_bytes(self) -> int:
@@ -150,11 +150,11 @@ class Result(Mapping[str, NDArray[Any]]):
         self, device: "str | int | torch.device" = "cpu", contiguous: bool = False
     ) -> "dict[str, torch.Tensor]":
         """On the CPU the tensors share this result's memory. A repeated axis is copied only if `contiguous`."""
-        _extras.require("torch", "to_torch", "torch")
+        extras.require("torch", "to_torch", "torch")
         tensors = {}
         for name, stored in self._stored.items():
             spec = self._specs[name]
-            tensor = _tensors.as_torch(stored, spec.dtype).to(device).expand(spec.shape)
+            tensor = arrays.as_torch(stored, spec.dtype).to(device).expand(spec.shape)
             tensors[name] = tensor.contiguous() if contiguous else tensor
         return tensors
 

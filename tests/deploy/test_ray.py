@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from patchwire import _tensors, preprocessing, recipes
+from patchwire import preprocessing, recipes
 from patchwire.client import Client
 from patchwire.engines.ray import Preprocess
 from patchwire.errors import PatchwireError
+from patchwire.internal import arrays
 from tests.support import media, snippets
 from tests.support.servers import tool
 from tests.support.vectors import picture
@@ -73,7 +74,7 @@ def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
             found = {key: value for key, value in row.items() if key != "path" and np.size(value)}
             assert found.keys() == expected.keys(), (name, row["path"])
             for key, value in found.items():
-                stored = _tensors.as_stored(expected[key])
+                stored = arrays.as_stored(expected[key])
                 assert (value.dtype, np.array_equal(value, stored)) == (stored.dtype, True), (name, key)
 
 

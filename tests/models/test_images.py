@@ -15,7 +15,7 @@ from transformers import AutoImageProcessor
 from patchwire import preprocessing, recipes
 from patchwire.client import _layout
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing import _kernels
+from patchwire.preprocessing import kernels as _kernels
 from tests.support import media, models, vectors
 
 FAMILIES = ["qwen2_vl", "qwen3_vl", *models.FIXED_SIZE]

@@ -10,9 +10,9 @@ import pytest
 from PIL import Image, ImageCms, ImageFile, ImageOps
 
 from patchwire import preprocessing, recipes
-from patchwire._source import Source
 from patchwire.errors import PatchwireError
-from patchwire.preprocessing._decode import jpeg
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode import jpeg
 from patchwire.recipes import Decode
 from tests.support.media import encode, pillow_rgb
 from tests.support.vectors import picture
@@ -97,7 +97,7 @@ def test_turbojpeg_equals_pillow_for_any_size_and_quality():
         pixels = random.integers(0, 256, (*random.choice([1, 2, 3, 7, 8, 15, 17, 33, 70], 2), 3), np.uint8)
         quality, subsampling, progressive = (int(random.integers(*span)) for span in ((1, 101), (3,), (2,)))
         data = encode(pixels, "JPEG", quality=quality, subsampling=subsampling, progressive=progressive)
-        assert np.array_equal(jpeg.decode(Source.of(data), recipes.Size(*pixels.shape[:2])), pillow_rgb(data))
+        assert np.array_equal(jpeg.decode(Payload.of(data), recipes.Size(*pixels.shape[:2])), pillow_rgb(data))
 
 
 @pytest.mark.filterwarnings("error")

@@ -12,11 +12,12 @@ import numpy as np
 import pytest
 
 from patchwire import recipes
-from patchwire.preprocessing import _geometry, _kernels, _layouts, _normalization
-from patchwire.preprocessing._decode.orientation import Orientation
-from patchwire.preprocessing._kernels import _native
-from patchwire.preprocessing._kernels.interface import Conversion, Pass
-from patchwire.preprocessing._kernels.ycbcr import Ycbcr
+from patchwire.preprocessing import _geometry, _layouts, _normalization
+from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.decode.orientation import Orientation
+from patchwire.preprocessing.kernels import _native
+from patchwire.preprocessing.kernels.interface import Conversion, Pass
+from patchwire.preprocessing.kernels.ycbcr import Ycbcr
 
 KERNELS = _kernels.available()
 PLAIN = KERNELS.pop("plain")
@@ -210,10 +211,10 @@ def test_these_tests_run_clean_under_address_sanitizer(tmp_path):
     ]
     program = """
 import os, sys, importlib.machinery as machinery, pytest
-name, path = "patchwire.preprocessing._kernels._native", os.environ["SANITIZED_EXTENSION"]
+name, path = "patchwire.preprocessing.kernels._native", os.environ["SANITIZED_EXTENSION"]
 loader = machinery.ExtensionFileLoader(name, path)
 sys.modules[name] = loader.create_module(machinery.ModuleSpec(name, loader, origin=path))
-from patchwire.preprocessing._kernels import compiled
+from patchwire.preprocessing.kernels import compiled
 assert compiled._native is sys.modules[name]
 sys.exit(pytest.main(["-qs", "-p", "no:cacheprovider", "--noconftest", sys.argv[1]]))
 """

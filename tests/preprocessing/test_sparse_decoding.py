@@ -12,8 +12,8 @@ import pytest
 
 from patchwire import preprocessing, recipes
 from patchwire.errors import PatchwireError
-from patchwire.preprocessing._video.clip import Video
-from patchwire.preprocessing._video.track import Track
+from patchwire.preprocessing.decode.video.clip import Video
+from patchwire.preprocessing.decode.video.track import Track
 from patchwire.recipes import FrameSampling
 from tests.support import media
 

@@ -7,7 +7,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from patchwire.preprocessing._reduction import fused
+from patchwire.preprocessing.reduction import fused
 
 
 class AbsentGpu:

@@ -9,7 +9,7 @@ import torch
 from patchwire.client import AsyncClient, Client
 from patchwire.media import VideoMedia
 from patchwire.preprocessing import reduce_video
-from patchwire.preprocessing._reduction import devices, staging
+from patchwire.preprocessing.reduction import devices, staging
 from tests.support import floats
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:patchwire's Triton kernel")]

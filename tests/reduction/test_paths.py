@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from patchwire import _tensors, preprocessing
+from patchwire import preprocessing
 from patchwire.client import Client
-from patchwire.preprocessing import _kernels
-from patchwire.preprocessing._reduction import devices, eager, host
+from patchwire.internal import arrays
+from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.reduction import devices, eager, host
 from tests.support import floats, vectors
 from tests.support.servers import serve
 
@@ -42,11 +43,11 @@ def reduce(request):
         frames = video.new_full(video.permute(0, 2, 3, 4, 1).shape, 77, dtype=torch.uint8)
         count = video.new_zeros((), dtype=torch.int64)
         if path in KERNELS:
-            count += host.reduce_into(frames.numpy(), _tensors.as_stored(video), value_range, KERNELS[path])
+            count += host.reduce_into(frames.numpy(), arrays.as_stored(video), value_range, KERNELS[path])
         elif path.endswith("torch"):
             eager.reduce_into(frames, video, value_range, count)
         else:
-            from patchwire.preprocessing._reduction import fused
+            from patchwire.preprocessing.reduction import fused
 
             assert devices.best(video.device, video.dtype) is fused.reduce_into
             if path == "cuda":

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from patchwire.preprocessing import reduce_video
-from patchwire.preprocessing._reduction import eager
+from patchwire.preprocessing.reduction import eager
 from tests.support import floats
 
 

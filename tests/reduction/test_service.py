@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import torch
 
-from patchwire import _tensors, wire
+from patchwire import wire
 from patchwire.client import AsyncClient, Client
 from patchwire.errors import PatchwireError
+from patchwire.internal import arrays
 from patchwire.media import VideoMedia, VideoSpec
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc
@@ -85,7 +86,7 @@ def test_frames_are_split_with_no_server():
 
 
 def test_a_tensor_on_another_device_is_never_sent(monkeypatch):
-    monkeypatch.setattr(_tensors, "is_on_cpu", lambda tensor: False)
+    monkeypatch.setattr(arrays, "is_on_cpu", lambda tensor: False)
     client = Client(NOWHERE)
     result = client.reduce(PACKED, request_id="clip")
     assert np.array_equal(result["frames"], EXPECTED)
@@ -121,7 +122,7 @@ def stub(server):
         yield preprocessing_pb2_grpc.PreprocessingServiceStub(channel)
 
 
-DATA = _tensors.as_stored(PACKED).tobytes()
+DATA = arrays.as_stored(PACKED).tobytes()
 
 
 def upload(chunks=(DATA,), **fields):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from patchwire.preprocessing._reduction import devices, eager, staging
+from patchwire.preprocessing.reduction import devices, eager, staging
 from tests.support import floats
 
 VIDEO = floats.video(2, 3, 5, 300, 512, dtype=torch.bfloat16, nan_share=0.001)

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from patchwire.preprocessing._reduction import devices, eager
+from patchwire.preprocessing.reduction import devices, eager
 from tests.support import floats
 
 pytest.importorskip("triton")
-from patchwire.preprocessing._reduction import fused
+from patchwire.preprocessing.reduction import fused
 
 CPU = torch.device("cpu")
 

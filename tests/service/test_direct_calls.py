@@ -15,8 +15,8 @@ from patchwire import preprocessing, recipes, wire
 from patchwire.client import Client
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc
-from patchwire.wire._direct import is_own_address
-from patchwire.wire._segment import Segment
+from patchwire.wire.direct import is_own_address
+from patchwire.wire.segments import Segment
 from tests.operations.test_admission import PIXELS, failure, served
 from tests.service.test_faults import SLOW, hard_at_work, works
 from tests.service.test_protocol import refusal

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from patchwire import preprocessing, recipes
-from patchwire._source import Source
 from patchwire.errors import PatchwireError
-from patchwire.preprocessing._decode import jpeg
-from patchwire.preprocessing._kernels.ycbcr import Ycbcr
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode import jpeg
+from patchwire.preprocessing.kernels.ycbcr import Ycbcr
 from tests.preprocessing.test_kernels import any_pixels, any_side
 from tests.support import media
 from tests.support.vectors import picture
@@ -28,7 +28,7 @@ def test_the_planes_give_pillows_rgb_for_any_size():
         expected = media.pillow_rgb(data)
         size = recipes.Size(*expected.shape[:2])
         planes = Ycbcr(np.empty(Ycbcr.shape_for(size), np.uint8), size)
-        assert jpeg.decode_ycbcr(Source.of(data), planes) == (size.width > 4)
+        assert jpeg.decode_ycbcr(Payload.of(data), planes) == (size.width > 4)
         assert size.width <= 4 or np.array_equal(planes.to_rgb(), expected), size
 
 

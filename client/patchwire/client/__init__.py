@@ -2,9 +2,9 @@
 
 import ml_dtypes  # noqa: F401 (a slow import, better paid here than at the first result)
 
-from patchwire._inputs import Media
 from patchwire.client._async_client import AsyncClient
 from patchwire.client._client import Client
 from patchwire.client._options import Tls, Transport
+from patchwire.internal.inputs import Media
 
 __all__ = ["AsyncClient", "Client", "Media", "Tls", "Transport"]

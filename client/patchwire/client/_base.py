@@ -9,14 +9,14 @@ from dataclasses import fields
 from functools import partial
 from typing import Any, get_args
 
-from patchwire import _checks
-from patchwire._tokens import checked_token
 from patchwire.client._call import Call
 from patchwire.client._connection import closed_error
 from patchwire.client._fork_gate import gate
 from patchwire.client._options import Options, Tls, Transport, split_addresses
 from patchwire.client._private_server import PrivateServer
 from patchwire.client._servers import Servers
+from patchwire.internal import checks
+from patchwire.internal.credentials import checked_token
 
 _MAX_THREADS = 256
 
@@ -41,24 +41,24 @@ class BaseClient:
         `workers` is that server's. `retries` is how often a call that may yet succeed is tried again, within its
         timeout. With `cache=False` the server's result cache is neither read nor filled.
         """
-        self.transport = _checks.choice("transport", transport, get_args(Transport), "INVALID_REQUEST")
+        self.transport = checks.choice("transport", transport, get_args(Transport), "INVALID_REQUEST")
         if not isinstance(tls, Tls | bool | None):
-            raise _checks.refuse("tls", type(tls).__name__, "it must be Tls(...) or True", "INVALID_REQUEST")
+            raise checks.refuse("tls", type(tls).__name__, "it must be Tls(...) or True", "INVALID_REQUEST")
         self._options = Options(
             self.transport,
             Tls() if tls is True else tls or None,
             None if token is None else checked_token(token),
-            _checks.whole("retries", retries, low=0, reason="INVALID_REQUEST"),
+            checks.whole("retries", retries, low=0, reason="INVALID_REQUEST"),
             bool(cache),
         )
         self._server = None
         if address is None:
-            count = None if workers is None else _checks.whole("workers", workers, reason="INVALID_REQUEST")
+            count = None if workers is None else checks.whole("workers", workers, reason="INVALID_REQUEST")
             self._server = PrivateServer(count)
             address = self._server.address
         elif workers is not None:
             rule = "only a private server takes it: leave out the address, or start that server with --workers"
-            raise _checks.refuse("workers", workers, rule, "INVALID_REQUEST")
+            raise checks.refuse("workers", workers, rule, "INVALID_REQUEST")
         self._addresses = split_addresses(address)
         self.address = ",".join(self._addresses)
         self._is_closed = False
@@ -90,7 +90,7 @@ class BaseClient:
 
     def _window(self, max_in_flight: int | None, timeout: float | None) -> int:
         if max_in_flight is not None:
-            return _checks.whole("max_in_flight", max_in_flight, reason="INVALID_REQUEST")
+            return checks.whole("max_in_flight", max_in_flight, reason="INVALID_REQUEST")
         # One at work and one waiting for each worker.
         return min(2 * self._connection.info(Call(timeout)).workers * len(self._addresses), 64)
 

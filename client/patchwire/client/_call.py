@@ -11,10 +11,10 @@ from typing import Any
 import grpc
 from google.rpc import status_pb2
 
-from patchwire import _checks
 from patchwire.errors import Cancelled, DeadlineExceeded, PatchwireError
+from patchwire.internal import checks
 from patchwire.wire import error_from_status
-from patchwire.wire._errors import STATUS_DETAILS_KEY
+from patchwire.wire.messages import STATUS_DETAILS_KEY
 
 _CANCELLED = "the call was cancelled"
 _BROKEN_OFF = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
@@ -33,9 +33,9 @@ class Call:
 
     def __post_init__(self) -> None:
         if self.timeout is not None and (not isinstance(self.timeout, numbers.Real) or math.isnan(self.timeout)):
-            raise _checks.refuse("timeout", self.timeout, "it must be seconds or None", "INVALID_REQUEST")
+            raise checks.refuse("timeout", self.timeout, "it must be seconds or None", "INVALID_REQUEST")
         if not isinstance(self.request_id, str | None):
-            raise _checks.refuse("request_id", self.request_id, "it must be a string", "INVALID_REQUEST")
+            raise checks.refuse("request_id", self.request_id, "it must be a string", "INVALID_REQUEST")
 
     @property
     def elapsed_seconds(self) -> float:

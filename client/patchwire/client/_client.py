@@ -3,11 +3,11 @@
 from collections.abc import Generator, Iterable
 from typing import Self
 
-from patchwire._inputs import Media
 from patchwire.client._base import BaseClient
 from patchwire.client._call import Call
 from patchwire.client._many import Many, Outcome, require_many
 from patchwire.client._reduction import Reduction, Video
+from patchwire.internal.inputs import Media
 from patchwire.media import FloatRange
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
 from patchwire.recipes._pairs import Buckets, pair_recipe

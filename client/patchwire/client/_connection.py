@@ -7,8 +7,6 @@ from typing import Any
 
 import grpc
 
-from patchwire import _checks
-from patchwire._source import Source
 from patchwire.client import _layout
 from patchwire.client._call import Call
 from patchwire.client._channel import open_channel
@@ -19,15 +17,16 @@ from patchwire.client._methods import SERVICE, Method, start_upload
 from patchwire.client._options import Options
 from patchwire.client._reduction import Reduction
 from patchwire.errors import FailedPrecondition, PatchwireError
+from patchwire.internal import checks
+from patchwire.internal.inputs import Payload
 from patchwire.recipes import Recipe
 from patchwire.recipes._pairs import checked_text
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import plan_from_message
-from patchwire.wire._info import info_from_message
-from patchwire.wire._recipes import pair_recipe_to_message, shared_recipe_message
-from patchwire.wire._replies import LayOut, assemble, only, parse_response
-from patchwire.wire._videos import packing_to_message
+from patchwire.wire.messages import info_from_message, packing_to_message
+from patchwire.wire.recipes import pair_recipe_to_message, shared_recipe_message
+from patchwire.wire.replies import LayOut, assemble, only, parse_response
 
 
 class Connection:
@@ -46,7 +45,7 @@ class Connection:
         self._reduce = channel.stream_stream(f"{SERVICE}/Reduce", None, parse_response)
         self._info = channel.unary_unary(f"{SERVICE}/Info", None, pb.InfoResponse.FromString)
 
-    def process(self, source: Source, recipe: Recipe, seed: int | None, call: Call) -> Result:
+    def process(self, source: Payload, recipe: Recipe, seed: int | None, call: Call) -> Result:
         request, lay_out = self._process_request(recipe, seed, 0, call), partial(_layout.lay_out, recipe)
         with gate:
             if (result := self._direct_calls.process(request, source, call, lay_out)) is not None:
@@ -55,17 +54,15 @@ class Connection:
             return only(self._results(start, request, call, lay_out=lay_out))
 
     def stream(
-        self, source: Source, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
+        self, source: Payload, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
     ) -> Generator[Result, None, None]:
         request, lay_out = self._process_request(recipe, seed, batch_frames, call), partial(_layout.lay_out, recipe)
         start = partial(self._process.start, request, {"media": source}, call, self._metadata)
         return gate.each(self._results(start, request, call, is_batched=True, lay_out=lay_out))
 
-    def sample(self, sources: Mapping[str, Source], text: str, recipe: Recipe, seed: int | None, call: Call) -> Result:
+    def sample(self, sources: Mapping[str, Payload], text: str, recipe: Recipe, seed: int | None, call: Call) -> Result:
         request = pair_recipe_to_message(recipe)
-        request.MergeFrom(
-            pb.SampleRequest(text=checked_text(text), seed=_checks.seed(seed), request_id=call.request_id)
-        )
+        request.MergeFrom(pb.SampleRequest(text=checked_text(text), seed=checks.seed(seed), request_id=call.request_id))
         with gate:
             return only(
                 self._results(partial(self._sample.start, request, sources, call, self._metadata), request, call)
@@ -81,7 +78,7 @@ class Connection:
 
         return gate.each(self._results(start, request, call, is_batched=reduction.packing.is_batched))
 
-    def plan(self, source: Source, recipe: Recipe, seed: int | None, call: Call) -> Plan:
+    def plan(self, source: Payload, recipe: Recipe, seed: int | None, call: Call) -> Plan:
         request = pb.PlanRequest(**_common_fields(recipe, seed, call))
         with self._failing_clearly(call), gate:
             return plan_from_message(self._plan.start(request, {"media": source}, call, self._metadata).result().plan)
@@ -168,4 +165,4 @@ def closed_error() -> FailedPrecondition:
 
 def _common_fields(recipe: Recipe, seed: int | None, call: Call) -> dict[str, Any]:
     message = shared_recipe_message(recipe)
-    return {"recipe": message, "seed": _checks.seed(seed), "request_id": call.request_id}
+    return {"recipe": message, "seed": checks.seed(seed), "request_id": call.request_id}

@@ -1,15 +1,15 @@
-"""Process calls that go over a segment's socket, and not over gRPC. patchwire.wire._direct has the terms."""
+"""Process calls that go over a segment's socket, and not over gRPC. patchwire.wire.direct has the terms."""
 
-from patchwire._source import Source
 from patchwire.client._call import Call
 from patchwire.client._lender import Lender, leaves_segment_quiet
 from patchwire.client._loan import Loan
 from patchwire.errors import PatchwireError
+from patchwire.internal.inputs import Payload
 from patchwire.results import Result
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire._direct import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES
-from patchwire.wire._media import describe_media
-from patchwire.wire._replies import LayOut, assemble, only
+from patchwire.wire.direct import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES
+from patchwire.wire.messages import describe_media
+from patchwire.wire.replies import LayOut, assemble, only
 
 
 class DirectCalls:
@@ -17,7 +17,7 @@ class DirectCalls:
         self._lender = lender
         self._running: dict[Loan, Call] = {}
 
-    def process(self, request: pb.ProcessRequest, source: Source, call: Call, lay_out: LayOut) -> Result | None:
+    def process(self, request: pb.ProcessRequest, source: Payload, call: Call, lay_out: LayOut) -> Result | None:
         """None if gRPC is to take the call."""
         if not 0 < source.size <= MAX_MEDIA_BYTES or (loan := self._lender.lend_for_a_direct_call()) is None:
             return None

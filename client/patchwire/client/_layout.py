@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire import _buffers
+from patchwire.internal import buffers
 from patchwire.recipes import Recipe
 from patchwire.results import Plan
 
 if TYPE_CHECKING:
-    from patchwire.preprocessing._kernels.interface import Kernels
+    from patchwire.preprocessing.kernels.interface import Kernels
 
 
 @cache
 def vector_kernels() -> "Kernels | None":
     try:
-        from patchwire.preprocessing._kernels.compiled import compiled_kernels
+        from patchwire.preprocessing.kernels.compiled import compiled_kernels
     except ImportError:
         return None
     best = compiled_kernels()[0]
@@ -29,11 +29,11 @@ def vector_kernels() -> "Kernels | None":
 
 def lay_out(recipe: Recipe, name: str, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[Any]:
     from patchwire.preprocessing import _layouts
-    from patchwire.preprocessing._kernels.ycbcr import Ycbcr
+    from patchwire.preprocessing.kernels.ycbcr import Ycbcr
 
     spec, size, kernels = plan.tensors[0], plan.output_size, vector_kernels()
     assert kernels is not None
-    tensor = _buffers.empty(spec.stored_shape, spec.stored_dtype)
+    tensor = buffers.empty(spec.stored_shape, spec.stored_dtype)
     if name == "ycbcr":
         _layouts.write_patches(tensor, Ycbcr(pixels, size), size, kernels)
         return tensor

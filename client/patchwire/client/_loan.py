@@ -10,8 +10,8 @@ from google.rpc import status_pb2
 from patchwire.client._call import Call
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import error_from_status
-from patchwire.wire._direct import PREFIX, Frame, framed
-from patchwire.wire._segment import TOKEN_BYTES, Segment, greeting
+from patchwire.wire.direct import PREFIX, Frame, framed
+from patchwire.wire.segments import TOKEN_BYTES, Segment, greeting
 
 _READ_BYTES = 1 << 14
 _MAX_POLL_MS = 1 << 30

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
-from patchwire import _checks, recipes
-from patchwire._inputs import Media
+from patchwire import recipes
 from patchwire.client._call import Call
 from patchwire.errors import InvalidArgument, PatchwireError
+from patchwire.internal import checks
+from patchwire.internal.inputs import Media
 from patchwire.recipes import Recipe, RecipeLike
 from patchwire.results import Result
 
@@ -25,7 +26,7 @@ class Many:
         each: Call,
     ) -> None:
         self._process, self._threads, self._each = process, threads, each
-        self._recipe, self._seed = recipes.resolve(recipe), _checks.seed(seed)
+        self._recipe, self._seed = recipes.resolve(recipe), checks.seed(seed)
         self._in_flight: deque[tuple[Call, Future[Outcome]]] = deque()
         self._started = 0
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from patchwire._source import Source
 from patchwire.client._call import Call
 from patchwire.errors import PatchwireError
+from patchwire.internal.inputs import Payload
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire._chunks import CHUNK_BYTES, encode_chunk
-from patchwire.wire._media import describe_media
-from patchwire.wire._replies import parse_response
+from patchwire.wire.framing import CHUNK_BYTES, encode_chunk
+from patchwire.wire.messages import describe_media
+from patchwire.wire.replies import parse_response
 
 SERVICE = "/" + pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
 
@@ -41,7 +41,7 @@ class Method:
         upload = channel.stream_unary(f"{SERVICE}/PlanUpload", None, pb.PlanResponse.FromString)
         return cls(inline.future, upload.future, pb.PlanUploadRequest)
 
-    def start(self, request: Any, media: Mapping[str, Source], call: Call, metadata: Metadata) -> Any:
+    def start(self, request: Any, media: Mapping[str, Payload], call: Call, metadata: Metadata) -> Any:
         """`media` is by the name of its field in `request`."""
         metadata = (*metadata, (ROUTING_KEY, next(iter(media.values())).routing_key()))
         is_large = sum(source.size for source in media.values()) > _MAX_INLINE_BYTES

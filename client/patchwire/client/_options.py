@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from patchwire import _checks
 from patchwire.errors import FailedPrecondition
+from patchwire.internal import checks
 
 Transport = Literal["auto", "stream", "shared_memory"]
 
@@ -43,7 +43,7 @@ def split_addresses(address: object) -> tuple[str, ...]:
     is_list = isinstance(address, Sequence) and not isinstance(address, str | bytes)
     given: list[Any] = list(address) if is_list else [address]  # type: ignore[call-overload]
     if not given or not all(isinstance(each, str) for each in given):
-        raise _checks.refuse("address", address, "it must be HOST:PORT or unix:PATH, or a list", "INVALID_REQUEST")
+        raise checks.refuse("address", address, "it must be HOST:PORT or unix:PATH, or a list", "INVALID_REQUEST")
     # In gRPC's own schemes, a comma belongs to the address.
     parts = [
         part.strip()
@@ -51,5 +51,5 @@ def split_addresses(address: object) -> tuple[str, ...]:
         for part in ([each] if each.startswith(("unix:", "ipv4:", "ipv6:")) else each.split(","))
     ]
     if not all(parts) or any(part.startswith(("http://", "https://")) for part in parts):
-        raise _checks.refuse("address", address, "it must be HOST:PORT or unix:PATH", "INVALID_REQUEST")
+        raise checks.refuse("address", address, "it must be HOST:PORT or unix:PATH", "INVALID_REQUEST")
     return tuple(parts)

@@ -8,8 +8,8 @@ import sys
 import tempfile
 import weakref
 
-from patchwire import _extras
 from patchwire.errors import Unavailable
+from patchwire.internal import extras
 
 _START_SECONDS = 120.0
 _STOP_SECONDS = 5.0
@@ -20,7 +20,7 @@ class PrivateServer:
     """It stops on `stop`, when this object is collected, and by itself if this process is killed."""
 
     def __init__(self, workers: int | None) -> None:
-        _extras.require(
+        extras.require(
             "server", "a client with no address", "av", "click", "grpc_health", "PIL", "prometheus_client", "uvloop"
         )
         parent = tempfile.gettempdir()

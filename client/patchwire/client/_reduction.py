@@ -6,23 +6,23 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from patchwire import _checks, _tensors
-from patchwire._packing import Packing
 from patchwire.client._call import Call
+from patchwire.internal import arrays, checks
+from patchwire.internal.packing import Packing
 from patchwire.media import FloatRange, VideoMedia, VideoSpec
 from patchwire.results import Result
-from patchwire.wire._chunks import CHUNK_BYTES
+from patchwire.wire.framing import CHUNK_BYTES
 
-Video: TypeAlias = "VideoMedia | _tensors.Tensor"
+Video: TypeAlias = "VideoMedia | arrays.Tensor"
 
 
 class Reduction:
     def __init__(self, media: VideoMedia, outputs_per_request: int = 0, batch_frames: int = 0) -> None:
         self._tensor = tensor = media.tensor
         self.packing = Packing(
-            media.spec, _tensors.dtype_name(tensor), tuple(tensor.shape), outputs_per_request, batch_frames
+            media.spec, arrays.dtype_name(tensor), tuple(tensor.shape), outputs_per_request, batch_frames
         )
-        self._device = None if _tensors.is_on_cpu(tensor) else str(tensor.device)
+        self._device = None if arrays.is_on_cpu(tensor) else str(tensor.device)
         self._callers_stream = _current_stream(tensor)
 
     @classmethod
@@ -33,8 +33,8 @@ class Reduction:
     def by_request(
         cls, video: Video, value_range: FloatRange | None, outputs_per_request: int, batch_frames: int | None
     ) -> "Reduction":
-        rows = _checks.whole("outputs_per_request", outputs_per_request, reason="INVALID_REQUEST")
-        frames = 0 if batch_frames is None else _checks.batch_frames(batch_frames)
+        rows = checks.whole("outputs_per_request", outputs_per_request, reason="INVALID_REQUEST")
+        frames = 0 if batch_frames is None else checks.batch_frames(batch_frames)
         return cls(_as_media(video, value_range), rows, frames)
 
     @property
@@ -44,13 +44,13 @@ class Reduction:
 
     def chunks(self) -> Iterator[memoryview]:
         """The tensor's own values and nothing else of its storage, with no copy larger than a chunk."""
-        values = _tensors.as_stored(self._tensor)
-        for part in _tensors.slices(values.shape, CHUNK_BYTES // values.itemsize):
+        values = arrays.as_stored(self._tensor)
+        for part in arrays.slices(values.shape, CHUNK_BYTES // values.itemsize):
             yield np.ascontiguousarray(values[part]).data.cast("B")
 
     def run_here(self, call: Call) -> Generator[Result, None, None]:
-        from patchwire.preprocessing._job import Work
-        from patchwire.preprocessing._reduction import batches
+        from patchwire.preprocessing.job import Work
+        from patchwire.preprocessing.reduction import batches
 
         results = batches.run(self._tensor, self.packing, Work(checkpoint=call.check), self._device)
         while True:
@@ -65,19 +65,19 @@ class Reduction:
 
 def _as_media(video: Video, value_range: FloatRange | None) -> VideoMedia:
     if value_range is not None:
-        value_range = _checks.choice("value_range", value_range, get_args(FloatRange), "INVALID_REQUEST")
+        value_range = checks.choice("value_range", value_range, get_args(FloatRange), "INVALID_REQUEST")
     if not isinstance(video, VideoMedia):
         return VideoMedia(video, VideoSpec(value_range=value_range or "negative_one_to_one"))
     video.validate()
     if video.spec.is_float and value_range not in (None, video.spec.value_range):
         rule = f"the media's description says {video.spec.value_range}: leave it out"
-        raise _checks.refuse("value_range", value_range, rule, "INVALID_REQUEST")
+        raise checks.refuse("value_range", value_range, rule, "INVALID_REQUEST")
     return video
 
 
-def _current_stream(tensor: _tensors.Tensor) -> AbstractContextManager[Any]:
+def _current_stream(tensor: arrays.Tensor) -> AbstractContextManager[Any]:
     """AsyncClient works on another thread, whose own CUDA stream would not wait for the video to be finished."""
-    if not _tensors.is_torch(tensor) or not tensor.is_cuda:
+    if not arrays.is_torch(tensor) or not tensor.is_cuda:
         return nullcontext()
     import torch
 

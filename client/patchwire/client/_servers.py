@@ -12,16 +12,17 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
-from patchwire import _checks, recipes
-from patchwire._inputs import Media, open_media, open_sample
+from patchwire import recipes
 from patchwire.client._call import Call
 from patchwire.client._connection import Connection
 from patchwire.client._options import Options
 from patchwire.client._reduction import Reduction
 from patchwire.errors import PatchwireError
+from patchwire.internal import checks
+from patchwire.internal.inputs import Media, open_media, open_sample
 from patchwire.recipes import Recipe, RecipeLike
 from patchwire.results import Plan, Result, ServerInfo
-from patchwire.wire._replies import only
+from patchwire.wire.replies import only
 
 _Value = TypeVar("_Value")
 _Results = Generator[Result, None, None]
@@ -51,7 +52,7 @@ class Servers:
             return self._retrying(lambda server: server.process(source, recipe, seed, call), call)
 
     def stream(self, media: Media, recipe: RecipeLike, seed: int | None, batch_frames: int, call: Call) -> _Results:
-        recipe, batch_frames = recipes.resolve(recipe), _checks.batch_frames(batch_frames)
+        recipe, batch_frames = recipes.resolve(recipe), checks.batch_frames(batch_frames)
         with open_media(media) as source:
 
             def start(server: Connection, drawn_seed: int | None) -> _Results:

@@ -1,6 +1,5 @@
 """Recipes as TOML and JSON. The keys are the arguments of the functions and classes that build them."""
 
-import codecs
 import difflib
 import inspect
 import json
@@ -12,8 +11,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from patchwire import _checks
+import webencodings
+
 from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
 from patchwire.recipes._layouts import Frames, Layout, MergedPatches, Patches, Planes, Values
 from patchwire.recipes._recipe import PRESETS, Decode, Recipe, RecipeLike, frames, inkling, preset
 from patchwire.recipes._resizing import (
@@ -57,11 +58,11 @@ def resolve(recipe: RecipeLike) -> Recipe:
         return recipe
     if isinstance(recipe, str):
         is_path = "." in recipe or os.sep in recipe or os.path.isfile(recipe)  # noqa: PTH113 (never raises)
-        if _checks.fold(recipe) in PRESETS or not is_path:
+        if checks.fold(recipe) in PRESETS or not is_path:
             return preset(recipe)
     elif not isinstance(recipe, os.PathLike):
         rule = "it must be a Recipe such as recipes.inkling(), a preset's name, or a TOML or JSON file"
-        raise _checks.refuse("the recipe", recipe, rule)
+        raise checks.refuse("the recipe", recipe, rule)
     return load(recipe)
 
 
@@ -86,9 +87,9 @@ def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:
 
 def from_dict(document: Mapping[str, Any]) -> Recipe:
     table = _table("the recipe", document)
-    version = _checks.whole("version", table.pop("version", FORMAT_VERSION))
+    version = checks.whole("version", table.pop("version", FORMAT_VERSION))
     if version > FORMAT_VERSION:
-        raise _checks.refuse("version", version, f"this patchwire reads up to {FORMAT_VERSION}: upgrade it")
+        raise checks.refuse("version", version, f"this patchwire reads up to {FORMAT_VERSION}: upgrade it")
     name = _pop_choice(table, "preset", "the recipe", _BUILDERS, "UNKNOWN_PRESET")
     parts: dict[str, Callable[[dict[str, Any]], object]] = {
         "layout": _layout,
@@ -133,13 +134,9 @@ def _with_mode(part: Any, modes: Mapping[str, object]) -> dict[str, Any]:
 
 
 def _parse(raw: bytes) -> Any:
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        # Keys and values are ASCII, so a legacy code page can only differ in comments.
-        text = raw.decode("latin-1")
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{NO-BREAK SPACE}", " ")
+    # Keys and values are ASCII, so a legacy code page can only differ in comments and in its no-break space.
+    text, _ = webencodings.decode(raw, "utf-8", "surrogateescape")
+    text = re.sub("[\xa0\udca0]", " ", re.sub("\r\n?", "\n", text))
     try:
         if text.lstrip().startswith("{"):
             return json.loads(text, object_pairs_hook=_without_repeats)
@@ -161,13 +158,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _table(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
-        raise _checks.refuse(name, value, "it must be a table of keys and values")
-    return _without_repeats([(_checks.fold(str(key)), _or_none(item)) for key, item in value.items()])
+        raise checks.refuse(name, value, "it must be a table of keys and values")
+    return _without_repeats([(checks.fold(str(key)), _or_none(item)) for key, item in value.items()])
 
 
 def _or_none(value: object) -> object:
     # TOML has no null.
-    return None if isinstance(value, str) and _checks.fold(value) in ("none", "null") else value
+    return None if isinstance(value, str) and checks.fold(value) in ("none", "null") else value
 
 
 def _pop_choice(
@@ -178,7 +175,7 @@ def _pop_choice(
         misspelt = f" (is {close[0]!r} meant for it?)" if close else ""
         wanted = " or ".join(f'"{option}"' for option in options)
         raise InvalidArgument(f"{where} has no {key}{misspelt}: set {key} to {wanted}", "INVALID_RECIPE")
-    return _checks.choice(key, table.pop(key), options, reason)
+    return checks.choice(key, table.pop(key), options, reason)
 
 
 def _layout(table: dict[str, Any]) -> Layout:
@@ -192,8 +189,8 @@ def _resizing(table: dict[str, Any]) -> Resizing:
     mode = _pop_choice(table, "mode", "[resize]", _RESIZE_MODES)
     buckets = table.get("buckets")
     if isinstance(buckets, str) and not any(character.isdigit() for character in buckets):
-        name = _checks.fold(buckets).removesuffix("_buckets")
-        table["buckets"] = _NAMED_BUCKETS[_checks.choice("buckets", name, _NAMED_BUCKETS)]
+        name = checks.fold(buckets).removesuffix("_buckets")
+        table["buckets"] = _NAMED_BUCKETS[checks.choice("buckets", name, _NAMED_BUCKETS)]
     return _call(_RESIZE_MODES[mode], f"[resize] with mode {mode}", table)
 
 
@@ -201,7 +198,7 @@ def _call(build: Callable[..., _Built], where: str, table: dict[str, Any]) -> _B
     parameters = inspect.signature(build).parameters
     for key in table:
         if key not in parameters:
-            hint = _checks.suggest(key, parameters)
+            hint = checks.suggest(key, parameters)
             message = f"{where} has no key {key!r}{hint}. Its keys are {', '.join(parameters)}"
             raise InvalidArgument(message, "INVALID_RECIPE")
     for name, parameter in parameters.items():

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal, get_args
 
-from patchwire import _checks
+from patchwire.internal import checks
 
 Dtype = Literal["float32", "float16", "bfloat16", "uint8"]
 Times = Literal["second_per_grid_ts", "timestamps"]
@@ -24,12 +24,12 @@ class Values:
     std: Sequence[float] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "dtype", _checks.choice("dtype", self.dtype, get_args(Dtype)))
+        object.__setattr__(self, "dtype", checks.choice("dtype", self.dtype, get_args(Dtype)))
         if self.rescale_factor is not None:
-            object.__setattr__(self, "rescale_factor", _checks.positive("rescale_factor", self.rescale_factor))
+            object.__setattr__(self, "rescale_factor", checks.positive("rescale_factor", self.rescale_factor))
         if self.mean is not None or self.std is not None:
-            object.__setattr__(self, "mean", tuple(_checks.finite("mean", each) for each in _rgb("mean", self.mean)))
-            object.__setattr__(self, "std", tuple(_checks.positive("std", each) for each in _rgb("std", self.std)))
+            object.__setattr__(self, "mean", tuple(checks.finite("mean", each) for each in _rgb("mean", self.mean)))
+            object.__setattr__(self, "std", tuple(checks.positive("std", each) for each in _rgb("std", self.std)))
 
     @property
     def is_raw(self) -> bool:
@@ -51,7 +51,7 @@ class Patches:
     std: ClassVar[tuple[float, ...]] = (0.26862954, 0.2613026, 0.2757771)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "patch_size", _checks.whole("patch_size", self.patch_size))
+        object.__setattr__(self, "patch_size", checks.whole("patch_size", self.patch_size))
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Planes:
     def __post_init__(self) -> None:
         _check_values(self.values)
         if self.patch_size is not None:
-            object.__setattr__(self, "patch_size", _checks.whole("patch_size", self.patch_size))
+            object.__setattr__(self, "patch_size", checks.whole("patch_size", self.patch_size))
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +82,9 @@ class MergedPatches:
     def __post_init__(self) -> None:
         _check_values(self.values)
         for name in ("patch_size", "merge_size", "temporal_patch_size"):
-            object.__setattr__(self, name, _checks.whole(name, getattr(self, name), high=1 << 14))
+            object.__setattr__(self, name, checks.whole(name, getattr(self, name), high=1 << 14))
         if self.times is not None:
-            object.__setattr__(self, "times", _checks.choice("times", self.times, get_args(Times)))
+            object.__setattr__(self, "times", checks.choice("times", self.times, get_args(Times)))
 
     @property
     def token_side(self) -> int:
@@ -99,10 +99,10 @@ def _rgb(name: str, value: object) -> list[object]:
     is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes)
     channels: list[object] = list(value) if is_list else [value] * 3  # type: ignore[call-overload]
     if value is None or len(channels) != 3:
-        raise _checks.refuse(name, value, "mean and std go together, each as one number or three")
+        raise checks.refuse(name, value, "mean and std go together, each as one number or three")
     return channels
 
 
 def _check_values(values: object) -> None:
     if not isinstance(values, Values):
-        raise _checks.refuse("values", values, "it must be Values(...)")
+        raise checks.refuse("values", values, "it must be Values(...)")

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from patchwire import _checks, _extras
 from patchwire.errors import InvalidArgument, Unavailable
+from patchwire.internal import checks, extras
 
 Settings = dict[str, Any]
 
@@ -31,7 +31,7 @@ class ModelFiles:
     @classmethod
     def read(cls, name_or_folder: str | os.PathLike[str], revision: str | None = None) -> "ModelFiles":
         if not isinstance(name_or_folder, str | os.PathLike):
-            raise _checks.refuse("the model", name_or_folder, "it must be a name on the hub, or a folder")
+            raise checks.refuse("the model", name_or_folder, "it must be a name on the hub, or a folder")
         name = os.fsdecode(name_or_folder)
         find = _finder(name, revision)
 
@@ -57,7 +57,7 @@ def _finder(name: str, revision: str | None) -> Callable[[str], Path | None]:
     if os.path.exists(path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):  # noqa: PTH110
         rule = "it must be a folder that exists, or a name on the hub such as Qwen/Qwen2-VL-2B-Instruct"
         raise InvalidArgument(f"the model is {name!r}, but {rule}", "MODEL_NOT_FOUND")
-    _extras.require("hub", f"reading {name} from the hub", "huggingface_hub")
+    extras.require("hub", f"reading {name} from the hub", "huggingface_hub")
     return lambda file: _download(name, file, revision)
 
 
@@ -98,5 +98,5 @@ def _parsed(path: Path) -> Settings:
 
 def _nested(settings: Settings, key: str, name: str) -> Settings | None:
     if not isinstance(part := settings.get(key), dict | None):
-        raise _checks.refuse(f"{key} in the {_NESTED_FILE} of {name}", part, "it must be an object")
+        raise checks.refuse(f"{key} in the {_NESTED_FILE} of {name}", part, "it must be an object")
     return part

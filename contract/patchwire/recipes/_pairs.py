@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from patchwire import _checks
+from patchwire.internal import checks
 from patchwire.recipes._recipe import Decode, Recipe, Resampler, frames
 from patchwire.recipes._resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Cover
 from patchwire.recipes._sampling import FrameSampling, require_4n_plus_1
@@ -14,7 +14,7 @@ def pair_recipe(
     sampling: FrameSampling | None, buckets: Buckets | None, resampler: Resampler, decode: Decode | None
 ) -> Recipe:
     if not isinstance(sampling, FrameSampling | None):
-        raise _checks.refuse("sampling", sampling, "it must be FrameSampling(...) or None")
+        raise checks.refuse("sampling", sampling, "it must be FrameSampling(...) or None")
     if buckets is None:
         buckets = IMAGE_BUCKETS if sampling is None else VIDEO_BUCKETS
     recipe = frames(sampling, Cover(buckets), resampler=resampler, decode=decode)
@@ -30,10 +30,10 @@ def clip_length(sampling: FrameSampling) -> int | None:
 
 def checked_text(text: object) -> str:
     if not isinstance(text, str):
-        raise _checks.refuse("text", text, "it must be a string", "INVALID_REQUEST")
+        raise checks.refuse("text", text, "it must be a string", "INVALID_REQUEST")
     try:
         text.encode()
     except UnicodeEncodeError as error:
         rule = f"character {error.start} is half of a surrogate pair, which UTF-8 cannot carry: remove it"
-        raise _checks.refuse("text", text, rule, "INVALID_REQUEST") from None
+        raise checks.refuse("text", text, rule, "INVALID_REQUEST") from None
     return text

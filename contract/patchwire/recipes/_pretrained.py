@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
-from patchwire import _checks
 from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
 from patchwire.recipes._layouts import Dtype, MergedPatches, Planes, Times, Values
 from patchwire.recipes._model_files import ModelFiles
 from patchwire.recipes._processors import (
@@ -71,7 +71,7 @@ def from_files(
 ) -> Recipe:
     for_image, for_video = ({**(options or {}), **(own or {})} for own in (image_options, video_options))
     shared: dict[str, Any] = {"max_tokens": max_tokens, "decode": Decode() if decode is None else decode}
-    frame_rule = _checks.choice("frame_rule", frame_rule, get_args(FrameRule))
+    frame_rule = checks.choice("frame_rule", frame_rule, get_args(FrameRule))
     try:
         image = image_processor(files)
         if image.kind != QWEN_IMAGE:

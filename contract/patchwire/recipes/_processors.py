@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from patchwire import _checks
 from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
 from patchwire.recipes._layouts import Patches
 from patchwire.recipes._model_files import ModelFiles, Settings
 
@@ -87,11 +87,11 @@ class Processor:
             if key in defaults:
                 settings[key] = defaults[key] if value is None else value
             elif not _is_harmless(key, value) and not (others and key in others.settings):
-                raise unsupported(f"{self.kind} has {key}={value!r}{_checks.suggest(key, defaults)}", "setting")
+                raise unsupported(f"{self.kind} has {key}={value!r}{checks.suggest(key, defaults)}", "setting")
         return Processor(self.kind, settings)
 
     def switch(self, key: str) -> bool:
-        return _checks.switch(key, self.settings[key])
+        return checks.switch(key, self.settings[key])
 
 
 def image_processor(files: ModelFiles) -> Processor:

@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from types import MappingProxyType
 from typing import Literal, get_args
 
-from patchwire import _checks
+from patchwire.internal import checks
 from patchwire.recipes._fingerprint import fingerprint
 from patchwire.recipes._layouts import Frames, Layout, MergedPatches, Patches
 from patchwire.recipes._resizing import (
@@ -37,7 +37,7 @@ class Decode:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            _checks.switch(field.name, getattr(self, field.name))
+            checks.switch(field.name, getattr(self, field.name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ class Recipe:
     """What is followed in this one's place if the media is a video."""
 
     def __post_init__(self) -> None:
-        resampler = _checks.choice("resampler", self.resampler, get_args(Resampler))
+        resampler = checks.choice("resampler", self.resampler, get_args(Resampler))
         object.__setattr__(self, "resampler", resampler)
         for name, kind, rule in (
             ("layout", Layout, "Frames(), Patches(...), Planes(...) or MergedPatches(...)"),
@@ -68,16 +68,16 @@ class Recipe:
             ("video", Recipe | None, "a Recipe or None"),
         ):
             if not isinstance(getattr(self, name), kind):
-                raise _checks.refuse(name, getattr(self, name), f"it must be {rule}")
+                raise checks.refuse(name, getattr(self, name), f"it must be {rule}")
         if self.crop is not None:
             object.__setattr__(self, "crop", checked_size("crop", self.crop))
         if self.max_tokens is not None:
-            object.__setattr__(self, "max_tokens", _checks.whole("max_tokens", self.max_tokens))
+            object.__setattr__(self, "max_tokens", checks.whole("max_tokens", self.max_tokens))
         for name, is_wrong, rule in self._rules():
             if is_wrong and getattr(self, name) is not None:
-                raise _checks.refuse(name, getattr(self, name), rule)
+                raise checks.refuse(name, getattr(self, name), rule)
         if isinstance(self.layout, MergedPatches) and not isinstance(self.resize, SmartResize):
-            raise _checks.refuse("resize", self.resize, "merged patches take only a SmartResize")
+            raise checks.refuse("resize", self.resize, "merged patches take only a SmartResize")
 
     @property
     def fingerprint(self) -> str:
@@ -119,7 +119,7 @@ def inkling(
 ) -> Recipe:
     """Inkling's patches. `scale=None` keeps the size; `max_long_edge=None` lifts the cap on growth."""
     if isinstance(max_long_edge, _Cap):
-        max_long_edge = 2048 if scale is not None and _checks.positive("scale", scale) > 1 else None
+        max_long_edge = 2048 if scale is not None and checks.positive("scale", scale) > 1 else None
     if scale is None and max_long_edge is not None:
         raise cap_without_growth(max_long_edge, scale)
     return Recipe(
@@ -152,4 +152,4 @@ PRESETS: Mapping[str, Recipe] = MappingProxyType({"inkling": inkling(), "frames"
 
 
 def preset(name: str) -> Recipe:
-    return PRESETS[_checks.choice("the preset", name, PRESETS, "UNKNOWN_PRESET")]
+    return PRESETS[checks.choice("the preset", name, PRESETS, "UNKNOWN_PRESET")]

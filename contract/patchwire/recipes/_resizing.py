@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple, get_args
 
-from patchwire import _checks
+from patchwire.internal import checks
 
 Filter = Literal["bilinear", "bicubic", "lanczos"]
 _FILTERS: tuple[Filter, ...] = get_args(Filter)
@@ -32,10 +32,10 @@ class Scale:
     filter: Filter = "lanczos"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "scale", _checks.positive("scale", self.scale))
+        object.__setattr__(self, "scale", checks.positive("scale", self.scale))
         object.__setattr__(self, "filter", _checked_filter(self.filter))
         if self.max_long_edge is not None:
-            object.__setattr__(self, "max_long_edge", _checks.whole("max_long_edge", self.max_long_edge))
+            object.__setattr__(self, "max_long_edge", checks.whole("max_long_edge", self.max_long_edge))
             if self.scale <= 1:
                 raise cap_without_growth(self.max_long_edge, self.scale)
 
@@ -82,7 +82,7 @@ class ShortestEdge:
     filter: Filter = "bicubic"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "length", _checks.whole("the shortest edge's length", self.length))
+        object.__setattr__(self, "length", checks.whole("the shortest edge's length", self.length))
         object.__setattr__(self, "filter", _checked_filter(self.filter))
 
 
@@ -101,11 +101,11 @@ class SmartResize:
 
     def __post_init__(self) -> None:
         for name in ("min_pixels", "max_pixels"):
-            object.__setattr__(self, name, _checks.whole(name, getattr(self, name), high=1 << 48))
+            object.__setattr__(self, name, checks.whole(name, getattr(self, name), high=1 << 48))
         object.__setattr__(self, "filter", _checked_filter(self.filter))
-        object.__setattr__(self, "per", _checks.choice("per", self.per, ("frame", "clip")))
+        object.__setattr__(self, "per", checks.choice("per", self.per, ("frame", "clip")))
         if self.max_video_tokens is not None:
-            object.__setattr__(self, "max_video_tokens", _checks.whole("max_video_tokens", self.max_video_tokens))
+            object.__setattr__(self, "max_video_tokens", checks.whole("max_video_tokens", self.max_video_tokens))
 
 
 Resizing = Scale | Cover | Fit | Resize | ShortestEdge | SmartResize
@@ -113,11 +113,11 @@ Resizing = Scale | Cover | Fit | Resize | ShortestEdge | SmartResize
 
 def cap_without_growth(max_long_edge: object, scale: float | None) -> Exception:
     rule = f"it only limits growth and scale is {scale}: leave it out, or use a scale above 1"
-    return _checks.refuse("max_long_edge", max_long_edge, rule)
+    return checks.refuse("max_long_edge", max_long_edge, rule)
 
 
 def _checked_filter(value: object) -> str:
-    return _checks.choice("filter", value, _FILTERS)
+    return checks.choice("filter", value, _FILTERS)
 
 
 def _checked_buckets(value: object) -> tuple[Size, ...]:
@@ -126,7 +126,7 @@ def _checked_buckets(value: object) -> tuple[Size, ...]:
     buckets = _items(value)
     if not buckets or not all(isinstance(bucket, Iterable) for bucket in buckets):
         rule = "it must be a list of one or more [height, width] pairs, such as [[480, 480], [352, 624]]"
-        raise _checks.refuse("buckets", value, rule)
+        raise checks.refuse("buckets", value, rule)
     return tuple(checked_size("a bucket", bucket) for bucket in buckets)
 
 
@@ -135,8 +135,8 @@ def checked_size(name: str, value: object) -> Size:
         _refuse_written_size(name, value, "[{}, {}]")
     sides = _items(value)
     if len(sides) != 2:
-        raise _checks.refuse(name, value, "it must be a [height, width] pair, such as [352, 624]")
-    return Size(_checks.whole(f"the height of {name}", sides[0]), _checks.whole(f"the width of {name}", sides[1]))
+        raise checks.refuse(name, value, "it must be a [height, width] pair, such as [352, 624]")
+    return Size(checks.whole(f"the height of {name}", sides[0]), checks.whole(f"the width of {name}", sides[1]))
 
 
 def _refuse_written_size(name: str, text: str, form: str) -> None:
@@ -147,7 +147,7 @@ def _refuse_written_size(name: str, text: str, form: str) -> None:
             f"that does not say which side is the height: write {form.format(first, second)} for "
             f"{first} high and {second} wide, or {form.format(second, first)} for the reverse"
         )
-        raise _checks.refuse(name, text, rule)
+        raise checks.refuse(name, text, rule)
 
 
 def _items(value: object) -> list[object]:

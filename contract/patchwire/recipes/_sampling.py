@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from patchwire import _checks
 from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
 
 MODES = ("first", "center_clip", "random_clip", "uniform", "uniform_dup4")
 RULES = ("transformers_qwen2", "transformers_qwen3", "vllm_qwen2", "vllm_qwen3", "sglang")
@@ -28,15 +28,15 @@ class FrameSampling:
     end_seconds: float | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "mode", _checks.choice("mode", self.mode, MODES))
-        object.__setattr__(self, "seed", _checks.seed(self.seed))
+        object.__setattr__(self, "mode", checks.choice("mode", self.mode, MODES))
+        object.__setattr__(self, "seed", checks.seed(self.seed))
         for name, check in (
-            ("num_frames", _checks.whole),
-            ("window", _checks.whole),
-            ("fps", _checks.positive),
+            ("num_frames", checks.whole),
+            ("window", checks.whole),
+            ("fps", checks.positive),
             ("indices", _checked_indices),
-            ("start_seconds", _checks.finite),
-            ("end_seconds", _checks.finite),
+            ("start_seconds", checks.finite),
+            ("end_seconds", checks.finite),
         ):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, check(name, value))
@@ -60,10 +60,10 @@ class FrameSampling:
             require_4n_plus_1(self.num_frames, "uniform_dup4")
         elif self.window is not None:
             rule = f"only uniform_dup4 has a window and mode is {self.mode!r}: leave it out"
-            raise _checks.refuse("window", self.window, rule)
+            raise checks.refuse("window", self.window, rule)
         start, end = self.start_seconds, self.end_seconds
         if start is not None and end is not None and end <= start:
-            raise _checks.refuse("end_seconds", end, f"it must be after start_seconds, which is {start}")
+            raise checks.refuse("end_seconds", end, f"it must be after start_seconds, which is {start}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,14 +79,14 @@ class EngineSampling:
     max_frames: int = 768
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "rule", _checks.choice("rule", self.rule, RULES))
+        object.__setattr__(self, "rule", checks.choice("rule", self.rule, RULES))
         for name in ("min_frames", "max_frames", *(() if self.num_frames is None else ("num_frames",))):
-            object.__setattr__(self, name, _checks.whole(name, getattr(self, name), high=1 << 24))
+            object.__setattr__(self, name, checks.whole(name, getattr(self, name), high=1 << 24))
         if self.num_frames is None:
-            object.__setattr__(self, "fps", _checks.positive("fps", 2 if self.fps is None else self.fps))
+            object.__setattr__(self, "fps", checks.positive("fps", 2 if self.fps is None else self.fps))
         elif self.fps is not None or self.rule.startswith("vllm"):
             rule = "vLLM goes by fps alone" if self.fps is None else "fps is given too: leave one out"
-            raise _checks.refuse("num_frames", self.num_frames, rule)
+            raise checks.refuse("num_frames", self.num_frames, rule)
 
 
 Sampling = FrameSampling | EngineSampling
@@ -94,14 +94,14 @@ Sampling = FrameSampling | EngineSampling
 
 def require_4n_plus_1(num_frames: int | None, needed_by: str, name: str = "num_frames") -> None:
     if num_frames is None:
-        raise _checks.refuse(name, None, f"{needed_by} needs 4n+1 frames: use 5, 9, 13 or the like")
+        raise checks.refuse(name, None, f"{needed_by} needs 4n+1 frames: use 5, 9, 13 or the like")
     if num_frames % 4 != 1:
         below = num_frames - (num_frames - 1) % 4
-        raise _checks.refuse(name, num_frames, f"{needed_by} needs 4n+1: use {below} or {below + 4}")
+        raise checks.refuse(name, num_frames, f"{needed_by} needs 4n+1: use {below} or {below + 4}")
 
 
 def _checked_indices(name: str, value: object) -> tuple[int, ...]:
     indices = list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes) else []
     if not indices:
-        raise _checks.refuse(name, value, "it must be a list of one or more frame numbers, such as [0, 8, 16]")
-    return tuple(_checks.whole("a frame index", index, low=0) for index in indices)
+        raise checks.refuse(name, value, "it must be a list of one or more frame numbers, such as [0, 8, 16]")
+    return tuple(checks.whole("a frame index", index, low=0) for index in indices)

@@ -6,10 +6,11 @@ Pillow and PyAV load at the first call, so that the kernels can be imported with
 from collections.abc import Generator
 from functools import cache
 
-from patchwire import _checks, _extras, recipes
-from patchwire._inputs import Media, open_media, open_sample
-from patchwire.preprocessing._job import Job
-from patchwire.preprocessing._reduction import reduce_video
+from patchwire import recipes
+from patchwire.internal import checks, extras
+from patchwire.internal.inputs import Media, open_media, open_sample
+from patchwire.preprocessing.job import Job
+from patchwire.preprocessing.reduction import reduce_video
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
 from patchwire.recipes._pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result
@@ -27,7 +28,7 @@ def stream(
     media: Media, recipe: RecipeLike, batch_frames: int = 16, *, seed: int | None = None
 ) -> Generator[Result, None, None]:
     """A video's frames in batches, each decoded when it is asked for."""
-    return _run(media, _job(recipe, seed), _checks.batch_frames(batch_frames))
+    return _run(media, _job(recipe, seed), checks.batch_frames(batch_frames))
 
 
 def plan(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Plan:
@@ -68,9 +69,9 @@ def _run(media: Media, job: Job, batch_frames: int) -> Generator[Result, None, N
 
 def _job(recipe: RecipeLike, seed: int | None) -> Job:
     _require_decoders()
-    return Job(recipes.resolve(recipe), _checks.seed(seed))
+    return Job(recipes.resolve(recipe), checks.seed(seed))
 
 
 @cache
 def _require_decoders() -> None:
-    _extras.require("server", "patchwire.preprocessing", "PIL", "av")
+    extras.require("server", "patchwire.preprocessing", "PIL", "av")

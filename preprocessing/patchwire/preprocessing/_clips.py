@@ -7,11 +7,11 @@ import numpy as np
 
 from patchwire.errors import InvalidArgument
 from patchwire.preprocessing import _layouts, _sampling, _side_tensors
-from patchwire.preprocessing._decode.kinds import Clip, Miscounted
 from patchwire.preprocessing._frames import FrameReader, choose_frames
-from patchwire.preprocessing._job import Job
 from patchwire.preprocessing._outputs import allocate, put
 from patchwire.preprocessing._planning import admit, placement_of, plan_output
+from patchwire.preprocessing.decode.kinds import Clip, Miscounted
+from patchwire.preprocessing.job import Job
 from patchwire.recipes import MergedPatches
 from patchwire.results import Result
 

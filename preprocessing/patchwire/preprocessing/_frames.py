@@ -3,11 +3,12 @@
 from collections.abc import Generator, Iterator, Sequence
 
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing import _engine_sampling, _kernels, _layouts, _resize, _sampling, _scratch
-from patchwire.preprocessing._decode.kinds import Clip, Frame
+from patchwire.preprocessing import _engine_sampling, _layouts, _resize, _sampling, _scratch
+from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing._geometry import Placement
-from patchwire.preprocessing._job import Job
-from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.preprocessing.decode.kinds import Clip, Frame
+from patchwire.preprocessing.job import Job
+from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import EngineSampling, Size
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire.preprocessing._kernels.interface import Conversion
+from patchwire.preprocessing.kernels.interface import Conversion
 from patchwire.recipes import Resampler, Values
 
 SIGNED_UNIT = np.tile((np.arange(256, dtype=np.float32) / 255 - 0.5) / 0.5, (3, 1))

@@ -5,11 +5,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from patchwire.preprocessing import _kernels, _layouts, _side_tensors
+from patchwire.preprocessing import _layouts, _side_tensors
+from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing._frames import draw_at, placed
 from patchwire.preprocessing._geometry import Placement
-from patchwire.preprocessing._job import Job, Tensors
-from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.preprocessing.job import Job, Tensors
+from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import Frames
 from patchwire.results import Plan
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from patchwire.preprocessing import _footprint, _layouts, _side_tensors
-from patchwire.preprocessing._decode.kinds import Clip, Still
 from patchwire.preprocessing._geometry import Placement, first_pass_size
-from patchwire.preprocessing._job import Job
 from patchwire.preprocessing._token_sizes import place_for
+from patchwire.preprocessing.decode.kinds import Clip, Still
+from patchwire.preprocessing.job import Job
 from patchwire.recipes import Recipe
 from patchwire.results import Plan
 

@@ -5,7 +5,7 @@ from PIL import Image, ImageFilter
 
 from patchwire.preprocessing import _scratch
 from patchwire.preprocessing._geometry import Placement, is_vertical_first
-from patchwire.preprocessing._kernels.interface import Kernels, Pass, Pixels
+from patchwire.preprocessing.kernels.interface import Kernels, Pass, Pixels
 from patchwire.recipes import Resampler, Size
 
 

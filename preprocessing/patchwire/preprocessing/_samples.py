@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from patchwire._source import Source
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing import _kernels, _normalization, _sampling
-from patchwire.preprocessing._decode import probe
-from patchwire.preprocessing._decode.frame_lists import StillClip
-from patchwire.preprocessing._decode.kinds import Clip, Frame, Miscounted, Still
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing import _normalization, _sampling
+from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing._frames import FrameReader, choose_frames, draw, draw_at
 from patchwire.preprocessing._geometry import Placement, nearest_bucket
-from patchwire.preprocessing._job import Job, Tensors
 from patchwire.preprocessing._layouts import as_one_tile, dense
 from patchwire.preprocessing._planning import admit, placement_of
+from patchwire.preprocessing.decode import probe
+from patchwire.preprocessing.decode.frame_lists import StillClip
+from patchwire.preprocessing.decode.kinds import Clip, Frame, Miscounted, Still
+from patchwire.preprocessing.job import Job, Tensors
 from patchwire.recipes import Cover, Fit, FrameSampling, Sampling, Size
 from patchwire.recipes._pairs import clip_length
 from patchwire.results import Plan, Result, TensorSpec
@@ -31,7 +32,7 @@ class _Side:
     placement: Placement
 
 
-def run(source: Source, target: Source, reference: Source | None, text: str, job: Job) -> Result:
+def run(source: Payload, target: Payload, reference: Payload | None, text: str, job: Job) -> Result:
     """The job's recipe is one from `pair_recipe`."""
     with job.timing("probe"):
         sides = _open(source, target, reference, job)
@@ -47,7 +48,7 @@ def run(source: Source, target: Source, reference: Source | None, text: str, job
         return Result(tensors, plan=_plan(sides, indices, job), timings=job.take_timings(), text=text)
 
 
-def _open(source: Source, target: Source, reference: Source | None, job: Job) -> list[_Side]:
+def _open(source: Payload, target: Payload, reference: Payload | None, job: Job) -> list[_Side]:
     assert isinstance(job.recipe.resize, Cover)
     no_video = "a pair of videos needs sampling, such as FrameSampling(33)" if job.recipe.sampling is None else None
     pair = {"source": probe(source, job, no_video), "target": probe(target, job, no_video)}

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire.preprocessing._kernels.interface import Pixels
+from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import Size
 
 _Use = Literal["decoded", "restored", "packed", "first_pass", "resized"]

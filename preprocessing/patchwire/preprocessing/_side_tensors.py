@@ -7,13 +7,13 @@ import numpy as np
 
 from patchwire.preprocessing import _layouts
 from patchwire.preprocessing._engine_sampling import ASSUMED_RATE
-from patchwire.preprocessing._job import Tensors
 from patchwire.preprocessing._layouts import dense
+from patchwire.preprocessing.job import Tensors
 from patchwire.recipes import Frames, Layout, MergedPatches, Recipe
 from patchwire.results import Plan, TensorSpec
 
 if TYPE_CHECKING:  # The SDK lists these tensors too, and has no decoders.
-    from patchwire.preprocessing._decode.kinds import Clip
+    from patchwire.preprocessing.decode.kinds import Clip
 
 
 def specs(layout: Layout, frames: int) -> list[TensorSpec]:

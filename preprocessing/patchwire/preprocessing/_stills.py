@@ -3,14 +3,15 @@
 import math
 from dataclasses import replace
 
-from patchwire.preprocessing import _kernels, _layouts, _scratch
-from patchwire.preprocessing._decode.kinds import Still
+from patchwire.preprocessing import _layouts, _scratch
+from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing._geometry import Placement
-from patchwire.preprocessing._job import Job, Tensors
-from patchwire.preprocessing._kernels.interface import Pixels
-from patchwire.preprocessing._kernels.ycbcr import Ycbcr
 from patchwire.preprocessing._outputs import allocate, put, wants_pixels
 from patchwire.preprocessing._planning import admit, placement_of, plan_output
+from patchwire.preprocessing.decode.kinds import Still
+from patchwire.preprocessing.job import Job, Tensors
+from patchwire.preprocessing.kernels.interface import Pixels
+from patchwire.preprocessing.kernels.ycbcr import Ycbcr
 from patchwire.recipes import Patches
 from patchwire.results import Plan, Result
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from patchwire.recipes import FrameSampling, Recipe
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire._recipes import MAX_SMALL_BYTES, requested_recipe
+from patchwire.wire.recipes import MAX_SMALL_BYTES, requested_recipe
 
 _ENTRY_OVERHEAD_BYTES = 1024
 

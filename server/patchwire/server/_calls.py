@@ -14,7 +14,7 @@ from patchwire.errors import DeadlineExceeded, PatchwireError, Unavailable
 from patchwire.server import _logs
 from patchwire.server._metrics import Metrics
 from patchwire.server._settings import Capacity
-from patchwire.wire._errors import error_to_status
+from patchwire.wire.messages import error_to_status
 
 _log = logging.getLogger(__name__)
 

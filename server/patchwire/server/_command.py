@@ -10,8 +10,8 @@ from typing import Any
 
 import click
 
-from patchwire._tokens import read_tokens
 from patchwire.errors import PatchwireError
+from patchwire.internal.credentials import read_tokens
 from patchwire.preprocessing._limits import Limits
 from patchwire.server import _logs
 from patchwire.server._cgroups import usable_cores, usable_memory

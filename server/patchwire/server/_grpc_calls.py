@@ -14,7 +14,7 @@ from patchwire.server._calls import Call, Calls, Handler
 from patchwire.server._service import Service
 from patchwire.server._uploads import first_request
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire._errors import STATUS_DETAILS_KEY
+from patchwire.wire.messages import STATUS_DETAILS_KEY
 
 SERVICE_NAME: str = pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
 

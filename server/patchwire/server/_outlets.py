@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from patchwire.errors import Cancelled, ResourceExhausted
 from patchwire.server._calls import Call
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire._chunks import CHUNK_BYTES, encode_chunk
-from patchwire.wire._plans import sent_tensors
-from patchwire.wire._segment import Segment, aligned_offsets
+from patchwire.wire.framing import CHUNK_BYTES, encode_chunk
+from patchwire.wire.messages import sent_tensors
+from patchwire.wire.segments import Segment, aligned_offsets
 
 _MAX_SPARE_BYTES = 64 << 20
 _ids = itertools.count(1)

@@ -16,7 +16,7 @@ from patchwire.server._outlets import Outlet, SharedOutlet, StreamOutlets, send_
 from patchwire.server._pool import Pool
 from patchwire.server._segments import LentSegments
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire._plans import sent_tensors
+from patchwire.wire.messages import sent_tensors
 
 Request = pb.ProcessRequest | pb.SampleRequest | pb.Reduction
 

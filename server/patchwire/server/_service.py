@@ -19,8 +19,8 @@ from patchwire.server._replies import Replies
 from patchwire.server._segments import LentSegments
 from patchwire.server._uploads import Uploads
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire._direct import MAX_MEDIA_BYTES
-from patchwire.wire._videos import packing_from_message, upload_bytes
+from patchwire.wire.direct import MAX_MEDIA_BYTES
+from patchwire.wire.messages import packing_from_message, upload_bytes
 
 _MAX_HASHED_IN_LOOP_BYTES = 1 << 20
 

@@ -40,7 +40,7 @@ class WorkerProcess(asyncio.Protocol):
                     sys.executable,
                     "-P",
                     "-m",
-                    "patchwire.server._worker",
+                    "patchwire.server.worker",
                     *map(str, fds),
                     settings.to_json(),
                 ],

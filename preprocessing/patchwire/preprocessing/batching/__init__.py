@@ -3,9 +3,9 @@
 Bad input is an InvalidArgument, which is a ValueError, that names the field.
 """
 
-from patchwire import _extras
+from patchwire.internal import extras
 
-_extras.require("torch", "patchwire.preprocessing.batching", "torch")
+extras.require("torch", "patchwire.preprocessing.batching", "torch")
 
 from patchwire.preprocessing.batching._results import Collated, collate_results  # noqa: E402
 from patchwire.preprocessing.batching._rows import collate_mask, collate_rows  # noqa: E402

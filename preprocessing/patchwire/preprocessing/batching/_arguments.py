@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from patchwire import _checks
 from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
 
 Device = str | int | torch.device | None
 
@@ -18,12 +18,12 @@ def invalid(message: str) -> InvalidArgument:
 
 
 def refuse(name: str, value: object, rule: str) -> InvalidArgument:
-    return _checks.refuse(name, value, rule, _REASON)
+    return checks.refuse(name, value, rule, _REASON)
 
 
 def whole(name: str, value: object, low: int = 1) -> int:
     is_scalar = isinstance(value, torch.Tensor) and value.ndim == 0
-    return _checks.whole(name, value.item() if is_scalar else value, low, reason=_REASON)  # type: ignore[attr-defined]
+    return checks.whole(name, value.item() if is_scalar else value, low, reason=_REASON)  # type: ignore[attr-defined]
 
 
 def as_list(name: str, value: object) -> list[Any]:

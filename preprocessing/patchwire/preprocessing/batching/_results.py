@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 import torch
 
-from patchwire import _checks, _tensors
 from patchwire.errors import PatchwireError
+from patchwire.internal import arrays, checks
 from patchwire.preprocessing.batching._arguments import Device, as_list, invalid, padding
 from patchwire.preprocessing.batching._rows import leading_mask
 from patchwire.results import Result, TensorSpec
@@ -34,7 +34,7 @@ def collate_results(
 
     A repeated axis stays a view with stride 0, unless `contiguous`.
     """
-    mode = _checks.choice("mode", mode, ("pad", "concatenate"), "INVALID_BATCH")
+    mode = checks.choice("mode", mode, ("pad", "concatenate"), "INVALID_BATCH")
     results = as_list("results", results)
     _require_alike(results)
     tensors = {}
@@ -73,7 +73,7 @@ def _require_alike(results: Sequence[object]) -> None:
 
 def _stored_alike(results: Sequence[Result], spec: TensorSpec) -> list[torch.Tensor]:
     """Each result's tensor, with 1 for the axes after the first that repeat in all of them."""
-    stored = [_tensors.as_torch(result._stored[spec.name], spec.dtype) for result in results]
+    stored = [arrays.as_torch(result._stored[spec.name], spec.dtype) for result in results]
     inner = [max(lengths) for lengths in zip(*(tensor.shape[1:] for tensor in stored), strict=True)]
     return [
         tensor.expand(result.plan.shapes[spec.name][0], *inner) for tensor, result in zip(stored, results, strict=True)

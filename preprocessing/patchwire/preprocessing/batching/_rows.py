@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from patchwire import _tensors
+from patchwire.internal import arrays
 from patchwire.preprocessing.batching._arguments import Device, as_list, as_names, invalid, padding, whole
 
 
@@ -107,7 +107,7 @@ def _as_rows(subject: str, value: object) -> list[torch.Tensor]:
     try:
         if isinstance(value, np.ndarray):
             # A copy, since torch takes neither read-only arrays nor negative strides.
-            tensor = _tensors.as_torch(_tensors.as_stored(value).copy(), _tensors.dtype_name(value))
+            tensor = arrays.as_torch(arrays.as_stored(value).copy(), arrays.dtype_name(value))
         elif isinstance(value, list | tuple) and value and all(getattr(row, "ndim", 0) == 1 for row in value):
             tensor = torch.stack([_as_rows(subject, row)[0] for row in value])
         else:

@@ -1,0 +1,61 @@
+"""The options that say which server to call, and as whom."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from patchwire.client import Client, Tls, Transport
+from patchwire.internal.credentials import read_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Remote:
+    address: str | None
+    tls: Tls | None
+    token: str | None
+
+    def client(self, transport: Transport = "auto", *, workers: int | None = None, cache: bool = True) -> Client:
+        """`workers` is for a private server, which starts if there is no address."""
+        if self.address is None:
+            return Client(None, transport, workers=workers, cache=cache)
+        return Client(self.address, transport, tls=self.tls, token=self.token, cache=cache)
+
+
+def _option(name: str, help: str, *aliases: str, **options: Any) -> Any:
+    variable = "PATCHWIRE_" + name.removeprefix("--").replace("-", "_").upper()
+    return click.option(name, *aliases, envvar=variable, show_envvar=True, help=help, **options)
+
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_OPTIONS = (
+    _option(
+        "--server",
+        "HOST:PORT or unix:PATH, or several with commas. Without it, a private server starts.",
+        "--address",
+        metavar="ADDRESS",
+    ),
+    _option("--tls", "Use TLS, trusting the public authorities. The next four imply it.", is_flag=True),
+    _option("--tls-ca", "Trust this authority, in PEM.", type=_FILE),
+    _option("--tls-server-name", "The name in the server's certificate, if the address has another.", metavar="NAME"),
+    _option("--client-cert", "This client's certificate, in PEM.", type=_FILE),
+    _option("--client-key", "Its private key.", type=_FILE),
+    _option("--token", "The bearer token. Prefer the variable, which ps does not show."),
+    _option("--token-file", "A file whose first line is the token.", type=_FILE),
+)
+
+
+def connecting(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives the command a `remote`."""
+
+    @functools.wraps(command)
+    def with_remote(server: str | None, tls: bool, token: str | None, token_file: Path | None, **others: Any) -> None:
+        names = {"ca": "tls_ca", "server_name": "tls_server_name", "cert": "client_cert", "key": "client_key"}
+        files = {field: others.pop(name) for field, name in names.items()}
+        secure = Tls(**files) if tls or any(files.values()) else None
+        command(remote=Remote(server, secure, next(iter(read_tokens(token, token_file)), None)), **others)
+
+    return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_remote)

@@ -1,0 +1,295 @@
+"""Turns whatever a caller passes as media into a Payload: bytes that can be read at any offset."""
+
+import base64
+import binascii
+import hashlib
+import io
+import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from urllib.parse import unquote_to_bytes
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal import extras
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+    from PIL.Image import Image
+
+Picture: TypeAlias = "bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | Image | NDArray[Any]"
+Media: TypeAlias = "Picture | Sequence[Picture] | Payload"
+
+_EXIF_ORIENTATION = 0x0112
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
+_TIFF_MODES = ("CMYK", "LAB", "I", "F", "I;16L")
+_SPOOL_IN_MEMORY_BYTES = 16 << 20
+_DIGEST_BLOCK_BYTES = 1 << 20
+_SAMPLE_BYTES = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Payload:
+    content: bytes | memoryview | IO[bytes]
+    """In memory, or a seekable file that is read only as far as needed."""
+    size: int
+    name: str = ""
+    pixel_shape: tuple[int, ...] = ()
+    """Set if the content is raw RGB: [H, W, 3] or [F, H, W, 3]."""
+    frame_bytes: tuple[int, ...] = ()
+    """Set if the content is a clip's frames as image files, end to end: the length of each."""
+    _lock: threading.Lock = field(default_factory=threading.Lock, compare=False, repr=False)
+    """The upload of a try that has failed may still be reading when the next one starts."""
+
+    @classmethod
+    def of(cls, data: bytes | memoryview, name: str = "") -> "Payload":
+        return cls(data, len(data), name)
+
+    @property
+    def label(self) -> str:
+        """The subject of a sentence about this media."""
+        return self.name or "the media"
+
+    def read(self, offset: int = 0, length: int | None = None) -> bytes | memoryview:
+        length = max(0, self.size - offset if length is None else min(length, self.size - offset))
+        if isinstance(self.content, bytes | memoryview):
+            return self.content[offset : offset + length]
+        try:
+            with self._lock:
+                self.content.seek(offset)
+                data = self.content.read(length)
+                # An unbuffered file may give less than it has.
+                while len(data) < length and (more := self.content.read(length - len(data))):
+                    data += more
+        except (OSError, ValueError) as error:
+            raise InvalidArgument(f"cannot read {self.label}: {error}", "UNREADABLE_FILE") from None
+        if len(data) < length:
+            message = f"{self.label} shrank while it was read: send it once it is written"
+            raise InvalidArgument(message, "UNREADABLE_FILE")
+        return data
+
+    def chunks(self, chunk_bytes: int) -> Iterator[bytes]:
+        for offset in range(0, self.size, chunk_bytes):
+            yield bytes(self.read(offset, chunk_bytes))
+
+    def digest(self) -> bytes:
+        """The SHA-256 of all that a result depends on: the content, and how it is to be read."""
+        state = hashlib.sha256(f"{self.pixel_shape} {self.frame_bytes}\n".encode())
+        for offset in range(0, self.size, _DIGEST_BLOCK_BYTES):
+            state.update(self.read(offset, _DIGEST_BLOCK_BYTES))
+        return state.digest()
+
+    def routing_key(self) -> str:
+        """Equal for equal content, and mostly different for other. It reads two small samples."""
+        middle, end = (
+            self.read(max(0, offset), _SAMPLE_BYTES) for offset in (self.size // 2, self.size - _SAMPLE_BYTES)
+        )
+        return f"{zlib.crc32(end, zlib.crc32(middle, self.size & 0xFFFFFFFF)):08x}"
+
+    def open(self) -> IO[bytes]:
+        """A reader with a position of its own."""
+        if isinstance(self.content, bytes):
+            return io.BytesIO(self.content)
+        return io.BufferedReader(_Reader(self))
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, source: Payload) -> None:
+        self._source = source
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._source.size)[whence])
+        return self._position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        target = memoryview(buffer)
+        data = self._source.read(self._position, len(target))
+        target[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+@contextmanager
+def open_media(media: Media, name: str = "") -> Iterator[Payload]:
+    """`name` is for media that has none of its own."""
+    with ExitStack() as opened:
+        if isinstance(media, Payload):
+            yield media
+        elif isinstance(media, list | tuple):
+            yield _from_frames(media, name)
+        else:
+            yield _from_one(media, name, opened)
+
+
+@contextmanager
+def open_sample(source: Media, target: Media, reference: "Media | None") -> Iterator[dict[str, Payload]]:
+    """By role, in the order in which they are uploaded."""
+    given = {"source": source, "target": target} | ({} if reference is None else {"reference": reference})
+    with ExitStack() as opened:
+        yield {role: opened.enter_context(open_media(media, f"the {role}")) for role, media in given.items()}
+
+
+def _from_one(media: object, name: str, opened: ExitStack) -> Payload:
+    if isinstance(media, bytes | bytearray | memoryview):
+        return Payload.of(bytes(media), name)
+    if isinstance(media, str) and media[:5].lower() == "data:":
+        return Payload.of(_decode_data_uri(media), name)
+    if isinstance(media, str | os.PathLike):
+        path = os.fsdecode(media)
+        return _from_file(opened.enter_context(_open_path(path)), path, opened)
+    if _is_pillow_image(media):
+        return _from_pillow(media, name)
+    if hasattr(media, "read"):
+        own_name = getattr(media, "name", None)
+        return _from_file(media, own_name if isinstance(own_name, str) else name, opened)
+    if hasattr(media, "__array__"):
+        return _from_array(media, name)
+    raise _invalid(
+        f"media is {type(media).__name__}, but it must be bytes, a path, a binary file, a data: URI, "
+        "a Pillow image, a uint8 array or a list of frames"
+    )
+
+
+def _decode_data_uri(uri: str) -> bytes:
+    header, comma, payload = uri.partition(",")
+    if not comma:
+        raise _invalid("the data: URI has no comma: its form is data:image/png;base64,...")
+    data = unquote_to_bytes(payload)
+    if not header.lower().endswith(";base64"):
+        return data
+    data = b"".join(data.split()).rstrip(b"=")
+    try:
+        return base64.b64decode(data + b"=" * (-len(data) % 4), altchars=b"-_", validate=True)
+    except binascii.Error as error:
+        raise _invalid(f"the data: URI is not valid base64 ({error}): encode the file again") from None
+
+
+def _open_path(path: str) -> IO[bytes]:
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+.-]+://", path):
+        raise _invalid(f"{path[:200]} is a URL, and patchwire never downloads: fetch it and pass its bytes")
+    try:
+        return Path(path).open("rb")
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InvalidArgument(f"cannot read {path[:300]}: {cause}. Check the path", "UNREADABLE_FILE") from None
+
+
+def _from_file(file: Any, name: str, opened: ExitStack) -> Payload:
+    """Like Pillow, reads a file from its start if it can seek."""
+    name = name.encode(errors="replace").decode()
+    if isinstance(file, io.TextIOBase):
+        raise _invalid(f'{name or "the file"} is open as text: open it with "rb"')
+    try:
+        if not (hasattr(file, "seekable") and file.seekable()):
+            spool = opened.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY_BYTES))  # noqa: SIM115
+            shutil.copyfileobj(file, spool)
+            file = spool
+        file.seek(0, io.SEEK_END)
+        return Payload(file, file.tell(), name)
+    except (OSError, ValueError) as error:
+        raise InvalidArgument(f"cannot read {name or 'the file'}: {error}", "UNREADABLE_FILE") from None
+
+
+def _from_array(array: object, name: str) -> Payload:
+    try:
+        pixels = np.asarray(array)
+    except (TypeError, RuntimeError) as error:
+        raise _invalid(f"{name or 'the array'} cannot be read by NumPy: {error}") from None
+    if pixels.dtype != np.uint8 or pixels.ndim not in (3, 4) or pixels.shape[-1] != 3 or not pixels.size:
+        raise _invalid(
+            f"{name or 'the array'} is {pixels.dtype}{list(pixels.shape)}, but pixels must be uint8 "
+            "[H, W, 3] or [F, H, W, 3] with no empty axis: convert it, or pass an encoded file as bytes"
+        )
+    return Payload(np.ascontiguousarray(pixels).reshape(-1).data, pixels.size, name, pixels.shape)
+
+
+def _is_pillow_image(media: object) -> "TypeGuard[Image]":
+    # A caller that holds an image has imported Pillow already.
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(media, module.Image)
+
+
+def _from_pillow(image: "Image", name: str) -> Payload:
+    try:
+        image.load()
+        has_metadata = _orientation(image) != 1 or "transparency" in image.info or image.info.get("icc_profile")
+        if image.mode == "RGB" and not has_metadata:
+            return _from_array(image, name)
+        return Payload.of(_encode_losslessly(image), name)
+    except InvalidArgument:
+        raise
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InvalidArgument(f"{name or 'the Pillow image'} cannot be read: {error}", "CORRUPT_MEDIA") from None
+
+
+def _orientation(image: "Image") -> object:
+    try:
+        return image.getexif().get(_EXIF_ORIENTATION, 1)
+    except Exception:  # Damaged EXIF fails in many ways, and spoils no pixel.
+        return 1
+
+
+def _encode_losslessly(image: "Image") -> bytes:
+    """Keeps what the recipe's Decode acts on, so that an image gives what its file would."""
+    from PIL.Image import Exif
+
+    exif = Exif()
+    if (orientation := _orientation(image)) in range(2, 9):
+        exif[_EXIF_ORIENTATION] = orientation
+    profile = image.info.get("icc_profile")
+    if image.mode not in _PNG_MODES + _TIFF_MODES:
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    file = io.BytesIO()
+    if image.mode in _TIFF_MODES:
+        image.save(file, "TIFF", exif=exif, icc_profile=profile, compression="raw")
+    else:
+        image.save(file, "PNG", exif=exif, icc_profile=profile, compress_level=0)
+    return file.getvalue()
+
+
+def _from_frames(frames: Sequence[object], name: str) -> Payload:
+    if not frames:
+        raise InvalidArgument("the list of frames is empty: pass at least one", "EMPTY_MEDIA")
+    parts = []
+    for index, frame in enumerate(frames):
+        with ExitStack() as opened:
+            part = _from_one(frame, f"frame {index}", opened)
+            if len(part.pixel_shape) == 4:
+                raise _invalid(f"frame {index} is {list(part.pixel_shape)}, but a frame must be [H, W, 3]")
+            parts.append((part.read(), part.pixel_shape))
+    shape = parts[0][1]
+    if shape and all(other == shape for _, other in parts):
+        pixels = b"".join(data for data, _ in parts)
+        return Payload(pixels, len(pixels), name, (len(parts), *shape))
+    files = [_encode_pixels(data, shape) if shape else data for data, shape in parts]
+    lengths = tuple(map(len, files))
+    return Payload(b"".join(files), sum(lengths), name, frame_bytes=lengths)
+
+
+def _encode_pixels(data: bytes | memoryview, shape: tuple[int, ...]) -> bytes:
+    extras.require("server", "a list of frames of mixed sizes or kinds", "PIL")
+    from PIL.Image import fromarray
+
+    return _encode_losslessly(fromarray(np.frombuffer(data, np.uint8).reshape(shape)))
+
+
+def _invalid(message: str) -> InvalidArgument:
+    return InvalidArgument(message, "INVALID_MEDIA")

@@ -1,0 +1,199 @@
+"""Plans, media, errors and the rest of the contract as messages. Recipes have a module of their own."""
+
+import math
+from dataclasses import asdict
+from typing import IO, Any
+
+from google.protobuf.message import Message
+from google.rpc import code_pb2, error_details_pb2, status_pb2
+
+from patchwire import errors
+from patchwire.errors import InvalidArgument
+from patchwire.internal.arrays import stored_dtype
+from patchwire.internal.inputs import Payload
+from patchwire.internal.packing import Packing
+from patchwire.media import VideoSpec
+from patchwire.recipes import Size
+from patchwire.results import Plan, ServerInfo, TensorSpec
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.v1 import recipe_pb2
+
+DOMAIN = "patchwire"
+STATUS_DETAILS_KEY = "grpc-status-details-bin"
+
+# The message travels twice, once percent-encoded, in metadata that clients cap at 8 KiB.
+_MAX_MESSAGE_BYTES = 1200
+_CLASSES = {kind.code: kind for kind in (getattr(errors, name) for name in errors.__all__)}
+
+
+def error_to_status(error: errors.PatchwireError) -> status_pb2.Status:
+    text = str(error).encode(errors="replace")
+    if len(text) > _MAX_MESSAGE_BYTES:
+        text = text[: _MAX_MESSAGE_BYTES // 2] + b" ... " + text[-_MAX_MESSAGE_BYTES // 2 :]
+    status = status_pb2.Status(code=code_pb2.Code.Value(error.code), message=text.decode(errors="ignore"))
+    metadata = {"request_id": error.request_id} if error.request_id else {}
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN, metadata=metadata))
+    if error.retry_after_seconds is not None:
+        retry = error_details_pb2.RetryInfo()
+        retry.retry_delay.FromMilliseconds(round(error.retry_after_seconds * 1000))
+        status.details.add().Pack(retry)
+    return status
+
+
+def error_from_status(status: status_pb2.Status) -> errors.PatchwireError:
+    info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
+    for detail in status.details:
+        detail.Unpack(retry if detail.Is(retry.DESCRIPTOR) else info)
+    code = code_pb2.Code.Name(status.code)
+    kind: type[errors.PatchwireError] = _CLASSES.get(code, errors.PatchwireError)
+    error = kind(status.message, info.reason or code, info.metadata.get("request_id", ""))
+    error.code = code
+    if retry.HasField("retry_delay"):
+        error.retry_after_seconds = retry.retry_delay.ToMilliseconds() / 1000
+    return error
+
+
+def present(message: Message) -> dict[str, Any]:
+    """The fields that were sent, so that the others take the defaults of the class they build."""
+    return {field.name: value for field, value in message.ListFields()}
+
+
+def size_to_message(size: Size) -> recipe_pb2.Size:
+    return recipe_pb2.Size(height=size.height, width=size.width)
+
+
+def size_from_message(message: recipe_pb2.Size) -> Size:
+    return Size(message.height, message.width)
+
+
+def plan_to_message(plan: Plan) -> pb.Plan:
+    return pb.Plan(
+        tensors=map(tensor_to_message, plan.tensors),
+        kind=plan.kind,
+        format=plan.format,
+        source_size=size_to_message(plan.source_size),
+        output_size=size_to_message(plan.output_size),
+        exact=plan.exact,
+        num_tokens=plan.num_tokens,
+        patch_grid=size_to_message(plan.patch_grid) if plan.patch_grid else None,
+        frame_count=plan.frame_count,
+        frame_indices=plan.frame_indices,
+        seed=plan.seed,
+        pixel_aspect_ratio=plan.pixel_aspect_ratio,
+        steps=plan.steps,
+        warnings=plan.warnings,
+        normalized=plan.normalized,
+        fingerprint=plan.fingerprint,
+        request_index=plan.request_index,
+        nan_count=plan.nan_count,
+    )
+
+
+def plan_from_message(message: pb.Plan) -> Plan:
+    return Plan(
+        tensors=tuple(map(tensor_from_message, message.tensors)),
+        kind=message.kind,
+        format=message.format,
+        source_size=size_from_message(message.source_size),
+        output_size=size_from_message(message.output_size),
+        exact=message.exact,
+        num_tokens=message.num_tokens if message.HasField("num_tokens") else None,
+        patch_grid=size_from_message(message.patch_grid) if message.HasField("patch_grid") else None,
+        frame_count=message.frame_count if message.HasField("frame_count") else None,
+        frame_indices=tuple(message.frame_indices),
+        seed=message.seed if message.HasField("seed") else None,
+        pixel_aspect_ratio=message.pixel_aspect_ratio,
+        steps=tuple(message.steps),
+        warnings=tuple(message.warnings),
+        normalized=message.normalized,
+        fingerprint=message.fingerprint,
+        request_index=message.request_index if message.HasField("request_index") else None,
+        nan_count=message.nan_count if message.HasField("nan_count") else None,
+    )
+
+
+def sent_tensors(header: pb.Header) -> list[TensorSpec]:
+    """What travels after this header, in order."""
+    tensors = header.plan.tensors
+    return [*map(tensor_from_message, [header.pixels, *tensors[1:]] if header.HasField("pixels") else tensors)]
+
+
+def tensor_to_message(tensor: TensorSpec) -> pb.Tensor:
+    return pb.Tensor(name=tensor.name, dtype=tensor.dtype, shape=tensor.shape, stored_shape=tensor.stored_shape)
+
+
+def tensor_from_message(message: pb.Tensor) -> TensorSpec:
+    return TensorSpec(message.name, message.dtype, tuple(message.shape), tuple(message.stored_shape))
+
+
+def describe_media(message: pb.Media, source: Payload) -> None:
+    """Fills in all but the content."""
+    message.name = source.name
+    if source.pixel_shape or source.frame_bytes:
+        message.pixel_shape[:], message.frame_bytes[:] = source.pixel_shape, source.frame_bytes
+
+
+def media_from_message(message: pb.Media, apart: IO[bytes] | bytes | None) -> Payload:
+    """`apart` is the content, if that came outside the message."""
+    content = apart or message.data
+    size = len(content) if isinstance(content, bytes) else message.upload_bytes
+    shape, lengths = tuple(message.pixel_shape), tuple(message.frame_bytes)
+    if shape and (lengths or len(shape) not in (3, 4) or shape[-1] != 3 or math.prod(shape) != size):
+        raise InvalidArgument(
+            f"pixel_shape is {list(shape[:8])}, but it must be [H, W, 3] or [F, H, W, 3], "
+            f"match the content's {size} bytes, and come without frame_bytes",
+            "INVALID_MEDIA",
+        )
+    if lengths and sum(lengths) != size:
+        raise InvalidArgument(
+            f"frame_bytes adds up to {sum(lengths)}, but it must match the content's {size} bytes",
+            "INVALID_MEDIA",
+        )
+    return Payload(content, size, message.name[-300:], shape, lengths)
+
+
+def info_from_message(info: pb.InfoResponse) -> ServerInfo:
+    return ServerInfo(
+        version=info.version,
+        instance_id=info.instance_id,
+        workers=info.workers,
+        busy_workers=info.busy_workers,
+        worker_restarts=info.worker_restarts,
+        kernels=info.kernels,
+        jpeg_decoder=info.jpeg_decoder,
+        shared_memory=info.shared_memory,
+        presets=tuple(info.presets),
+        limits=dict(sorted(info.limits.items())),
+        libraries=dict(sorted(info.libraries.items())),
+        device=info.device,
+    )
+
+
+def video_spec_to_message(spec: VideoSpec) -> pb.VideoSpec:
+    fields = asdict(spec)
+    return pb.VideoSpec(pending_float_consumers=sorted(fields.pop("pending_float_consumers")), **fields)
+
+
+def video_spec_from_message(message: pb.VideoSpec) -> VideoSpec:
+    fields = present(message)
+    fields["pending_float_consumers"] = tuple(message.pending_float_consumers)
+    return VideoSpec(**fields)
+
+
+def packing_to_message(packing: Packing) -> pb.Reduction:
+    return pb.Reduction(
+        spec=video_spec_to_message(packing.spec),
+        dtype=packing.dtype,
+        shape=packing.shape,
+        outputs_per_request=packing.outputs_per_request,
+        batch_frames=packing.batch_frames,
+    )
+
+
+def packing_from_message(message: pb.Reduction) -> Packing:
+    spec = video_spec_from_message(message.spec)
+    return Packing(spec, message.dtype, tuple(message.shape), message.outputs_per_request, message.batch_frames)
+
+
+def upload_bytes(packing: Packing) -> int:
+    return math.prod(packing.shape) * stored_dtype(packing.dtype).itemsize

@@ -1,0 +1,140 @@
+"""A Qwen-VL prompt with its media processed, and each placeholder grown to its tokens."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+from patchwire.client import Client
+from patchwire.engines._calls import process_all
+from patchwire.errors import InvalidArgument
+from patchwire.internal import checks, extras
+from patchwire.internal.inputs import Media, open_media
+from patchwire.recipes import MergedPatches, Recipe
+from patchwire.results import Result
+
+Modality = Literal["image", "video"]
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str, *, add_special_tokens: bool) -> list[int]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    modality: Modality
+    result: Result
+    key: str
+    """Equal only for equal tensors, as an engine's caches require."""
+    offset: int
+    is_embed: list[bool]
+    """For each of its tokens, from `offset` on: whether the picture stands there, and not a timestamp or a marker."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    token_ids: list[int]
+    items: list[Item]
+
+    def by_modality(self) -> dict[Modality, list[Item]]:
+        found: dict[Modality, list[Item]] = {}
+        for item in self.items:
+            found.setdefault(item.modality, []).append(item)
+        return found
+
+
+class QwenPrompts:
+    def __init__(self, recipe: Recipe, tokenizer: Tokenizer, client: Client | None) -> None:
+        assert recipe.video is not None
+        self._tokenizer, self._client = tokenizer, client
+        self._recipes: dict[Modality, Recipe] = {"image": replace(recipe, video=None), "video": recipe.video}
+        self._start, self._end = self._token("<|vision_start|>"), self._token("<|vision_end|>")
+        self._modalities = {self._token(f"<|{modality}_pad|>"): modality for modality in self._recipes}
+
+    def build(
+        self, prompt: str | Sequence[int], images: Sequence[Media], videos: Sequence[Media], timeout: float | None
+    ) -> Prompt:
+        given = self._encode(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
+        media: dict[Modality, Sequence[Media]] = {"image": images, "video": videos}
+        for token, modality in self._modalities.items():
+            _check_count(modality, media[modality], given.count(token))
+        processed = {modality: self._process(modality, items, timeout) for modality, items in media.items()}
+
+        token_ids: list[int] = []
+        items, has_taken_end = [], False
+        for position, token in enumerate(given):
+            if has_taken_end:
+                has_taken_end = False
+            elif token not in self._modalities:
+                token_ids.append(token)
+            else:
+                result, key = next(processed[self._modalities[token]])
+                tokens = self._tokens_of(result, token)
+                # A video with timestamps has markers around each of its steps, in place of the pair around the whole.
+                if "timestamps" in result and given[position - 1 : position + 2] == [self._start, token, self._end]:
+                    token_ids.pop()
+                    has_taken_end = True
+                items.append(
+                    Item(self._modalities[token], result, key, len(token_ids), [each == token for each in tokens])
+                )
+                token_ids += tokens
+        return Prompt(token_ids, items)
+
+    def _process(
+        self, modality: Modality, items: Sequence[Media], timeout: float | None
+    ) -> Iterator[tuple[Result, str]]:
+        with ExitStack() as opened:
+            sources = [opened.enter_context(open_media(media, f"{modality} {at}")) for at, media in enumerate(items)]
+            results = process_all(self._client, sources, self._recipes[modality], timeout)
+            digests = [source.digest() for source in sources]
+        for source, result in zip(sources, results, strict=True):
+            if result.plan.kind != modality:
+                raise InvalidArgument(f"{source.label} is an image: pass it in images", "WRONG_MEDIA_KIND")
+        return iter([(result, _key(digest, result)) for result, digest in zip(results, digests, strict=True)])
+
+    def _tokens_of(self, result: Result, pad: int) -> list[int]:
+        count = result.plan.num_tokens or 0
+        if "timestamps" not in result:
+            return [pad] * count
+        step = [self._start, *[pad] * (count // len(result["timestamps"])), self._end]
+        return [token for time in result["timestamps"] for token in (*self._encode(f"<{time:.1f} seconds>"), *step)]
+
+    def _token(self, text: str) -> int:
+        if len(tokens := self._encode(text)) != 1:
+            raise InvalidArgument(f"the tokenizer has no token {text}: use the model's own", "UNSUPPORTED_MODEL")
+        return tokens[0]
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+
+def require_qwen(recipe: Recipe, model: object) -> Recipe:
+    if not isinstance(recipe.layout, MergedPatches):
+        message = f"{model} is not a Qwen2-VL, Qwen2.5-VL or Qwen3-VL model, which is what this adapter prompts"
+        raise InvalidArgument(message, "UNSUPPORTED_MODEL")
+    return recipe
+
+
+def load_tokenizer(model: Any, revision: str | None) -> Tokenizer:
+    extras.require("engines", "loading a tokenizer", "transformers")
+    from transformers import AutoTokenizer
+
+    tokenizer: Tokenizer = AutoTokenizer.from_pretrained(model, revision=revision)
+    return tokenizer
+
+
+def _check_count(modality: str, items: object, placeholders: int) -> None:
+    if not isinstance(items, list | tuple):
+        raise checks.refuse(f"{modality}s", items, "it must be a list", "INVALID_REQUEST")
+    if len(items) != placeholders:
+        raise InvalidArgument(
+            f"the prompt has {placeholders} of <|{modality}_pad|>, but {modality}s has {len(items)}: "
+            "write one for each, as the chat template does",
+            "INVALID_REQUEST",
+        )
+
+
+def _key(digest: bytes, result: Result) -> str:
+    made = f"{result.fingerprint} {result.plan.frame_indices}"
+    return hashlib.sha256(digest + made.encode()).hexdigest()

@@ -1,0 +1,81 @@
+"""vLLM's HTTP form of ready features, and how to ask a server what it makes of a picture."""
+
+import base64
+import json
+import struct
+import urllib.error
+import urllib.request
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.errors import FailedPrecondition, Unavailable
+from patchwire.internal import arrays, extras
+
+_RAW_TENSOR = 3  # vLLM's MessagePack extension type.
+
+Fields = Mapping[str, NDArray[Any] | list[float]]
+"""One image's or video's arguments to the model. The first is the patches."""
+
+
+def encode_item(fields: Fields) -> str:
+    extras.require("engines", "a request to a vLLM server", "msgspec")
+    from msgspec import msgpack
+
+    item: dict[str, Any] = {}
+    for name, value in fields.items():
+        batching: Any = ["batched", {"keep_on_cpu": True}]
+        if not item:
+            batching = ["flat", {"keep_on_cpu": False, "slices": [[[0, len(value), None]]], "dim": 0}]
+        data: Any = value
+        if isinstance(value, np.ndarray):
+            raw = msgpack.Ext(_RAW_TENSOR, value.reshape(-1).view(np.uint8).data)
+            data = [arrays.dtype_name(value), value.shape, raw]
+        item[name] = {"data": data, "field": batching}
+    return base64.b64encode(msgpack.encode(item)).decode()
+
+
+def decode_item(text: str) -> dict[str, Any]:
+    extras.require("engines", "a request to a vLLM server", "msgspec")
+    from msgspec import msgpack
+
+    item: dict[str, Any] = msgpack.decode(base64.b64decode(text), ext_hook=lambda _, data: bytes(data))
+    return item
+
+
+def probe_picture() -> bytes:
+    """A BMP that is small enough to be enlarged, and rough enough to show the filter."""
+    height, width = 30, 44
+    pixels = (np.arange(height * width * 3) ** 2 // 7 % 256).astype(np.uint8).tobytes()
+    header = struct.pack("<2sI4xI", b"BM", 54 + len(pixels), 54) + struct.pack("<IiiHH24x", 40, width, height, 1, 24)
+    return header + pixels
+
+
+def render(url: str, picture: bytes, api_key: str | None, timeout: float) -> dict[str, Any]:
+    """The item that the server itself makes of a BMP."""
+    image = {"type": "image_url", "image_url": {"url": f"data:image/bmp;base64,{base64.b64encode(picture).decode()}"}}
+    body = json.dumps({"messages": [{"role": "user", "content": [image]}], "max_tokens": 1}).encode()
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {api_key}"} if api_key else {})
+    if not url.startswith(("http://", "https://")):
+        raise FailedPrecondition(f"the vLLM server is {url!r}, but it must start with http://", "ENGINE_UNUSABLE")
+    request = urllib.request.Request(f"{url.rstrip('/').removesuffix('/v1')}/v1/chat/completions/render", body, headers)
+    try:
+        with urllib.request.urlopen(request, timeout=timeout) as response:
+            reply = response.read()
+    except urllib.error.HTTPError as error:
+        with error:
+            fault = f"{error.code}: {error.read(300).decode(errors='replace')}"
+    except OSError as error:
+        raise Unavailable(f"no vLLM server answers at {url}: {error}", "ENGINE_UNAVAILABLE") from None
+    else:
+        try:
+            return decode_item(json.loads(reply)["features"]["kwargs_data"]["image"][0])
+        except (ValueError, LookupError, TypeError):
+            fault = "its reply has no image features"
+    raise FailedPrecondition(
+        f"{url} did not render a picture ({fault}), so there is no telling whether it wants raw or normalised "
+        "patches: start it with --enable-scale-out",
+        "ENGINE_UNUSABLE",
+    )

@@ -1,0 +1,163 @@
+"""An object that stands in for a transformers image processor."""
+
+import copy
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from transformers import BaseImageProcessor, BatchFeature
+
+from patchwire.client import Client
+from patchwire.engines._calls import process_all
+from patchwire.errors import InvalidArgument
+from patchwire.internal import arrays
+from patchwire.internal.inputs import Media
+from patchwire.preprocessing import _layouts
+from patchwire.preprocessing._token_sizes import place_for
+from patchwire.recipes import Decode, Dtype, Recipe, Resampler, Size, SmartResize
+from patchwire.recipes._model_files import ModelFiles
+from patchwire.recipes._pretrained import from_files
+from patchwire.recipes._processors import image_processor
+from patchwire.results import Result
+
+__all__ = ["ImageProcessor"]
+
+_OWN_DECODE = Decode(scale_16_bit=False)
+
+
+class ImageProcessor(BaseImageProcessor):
+    """Use it alone, or as a processor's `image_processor`. Beside images it takes paths and encoded bytes."""
+
+    def __init__(
+        self,
+        files: ModelFiles,
+        client: Client | None,
+        arguments: Mapping[str, Any],
+        options: Mapping[str, Any],
+        timeout: float | None,
+    ) -> None:
+        """Use `from_pretrained`."""
+        self._files, self._client, self._timeout = files, client, timeout
+        self._arguments, self._options = dict(arguments), dict(options)
+        resize, defaults = from_files(files, options=options, **arguments).resize, image_processor(files)
+        own = {key: value for key, value in {**files.image, **options}.items() if key in defaults.settings}
+        self.model_input_names = ["pixel_values"]
+        if isinstance(resize, SmartResize):
+            # transformers moves the older spelling into the newer, which is the one that callers then change.
+            size = {"shortest_edge": resize.min_pixels, "longest_edge": resize.max_pixels}
+            own |= {"size": size, "min_pixels": None, "max_pixels": None}
+            self.model_input_names.append("image_grid_thw")
+        self._kind, self._setting_names = defaults.kind, tuple(defaults.settings)
+        super().__init__(**copy.deepcopy(defaults.with_options(own).settings))
+
+    @classmethod
+    def from_pretrained(  # type: ignore[override]
+        cls,
+        name_or_folder: str | os.PathLike[str],
+        client: Client | None = None,
+        *,
+        resampler: Resampler = "torchvision",
+        dtype: Dtype | None = None,
+        max_tokens: int | None = None,
+        decode: Decode = _OWN_DECODE,
+        revision: str | None = None,
+        timeout: float | None = None,
+        **options: Any,
+    ) -> "ImageProcessor":
+        """The arguments are those of `recipes.from_pretrained`."""
+        arguments = {"resampler": resampler, "dtype": dtype, "max_tokens": max_tokens, "decode": decode}
+        return cls(ModelFiles.read(name_or_folder, revision), client, arguments, options, timeout)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._recipe_for({})
+
+    def preprocess(self, images: Any, return_tensors: str | None = None, **options: Any) -> BatchFeature:
+        recipe, pictures = self._recipe_for(options), list(_each(images))
+        if not pictures:
+            raise InvalidArgument("images is empty: pass at least one", "EMPTY_MEDIA")
+        # transformers turns upright what it opens itself, and takes an open image as it is.
+        as_given = replace(recipe, decode=replace(recipe.decode, apply_orientation=False))
+        results: dict[int, Result] = {}
+        for is_open, followed in ((True, as_given), (False, recipe)):
+            chosen = {at: _as_media(each) for at, each in enumerate(pictures) if _is_open(each) == is_open}
+            found = process_all(self._client, [*chosen.values()], followed, self._timeout)
+            results.update(zip(chosen, found, strict=True))
+
+        data: dict[str, Any] = {}
+        for name in self.model_input_names:
+            parts = [results[at][name] for at in range(len(pictures))]
+            if len({part.shape[1:] for part in parts}) > 1:
+                raise InvalidArgument(
+                    "the pictures differ in size and are not resized: pass them alone", "INVALID_BATCH"
+                )
+            data[name] = joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+            if return_tensors == "pt":
+                data[name] = arrays.as_torch(arrays.as_stored(joined), arrays.dtype_name(joined))
+        return BatchFeature(data, tensor_type=return_tensors)
+
+    def fetch_images(self, images: Any) -> Any:
+        """A processor calls this first, and from then on accepts only images."""
+        if isinstance(images, list | tuple):
+            return [self.fetch_images(each) for each in images]
+        return images if _is_open(images) else _Unopened(images)
+
+    def get_number_of_image_patches(
+        self, height: int, width: int, images_kwargs: Mapping[str, Any] | None = None
+    ) -> int:
+        recipe = self._recipe_for(images_kwargs or {})
+        grid = _layouts.grid(recipe.layout, place_for(recipe, Size(height, width), 0, "the image").output)
+        return grid.height * grid.width if grid else 0
+
+    def to_dict(self) -> dict[str, Any]:
+        """The model's own processor, so that what is saved loads without patchwire."""
+        settings = {key: value for key, value in self._settings().items() if value is not None}
+        return settings | {"image_processor_type": self._kind}
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._setting_names}
+
+    def _merge_and_standardize_kwargs(self, **options: Any) -> dict[str, Any]:
+        """Processors call this by its name in transformers."""
+        return self._settings() | {key: value for key, value in options.items() if value is not None}
+
+    def _recipe_for(self, options: Mapping[str, Any]) -> Recipe:
+        """A setting can be changed by assigning to it, or for one call, as in transformers."""
+        settings = self._merge_and_standardize_kwargs(**options)
+        recipe = from_files(self._files, options=self._options, image_options=settings, **self._arguments)
+        return replace(recipe, video=None)
+
+
+class _Unopened(Image.Image):
+    """A file in the guise of an image, which only patchwire will decode."""
+
+    def __init__(self, media: Media) -> None:
+        super().__init__()
+        self.media = media
+
+
+def _each(images: Any) -> Iterator[Any]:
+    if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
+        for each in images:
+            yield from _each(each)
+    else:
+        yield images
+
+
+def _is_open(picture: object) -> bool:
+    return (isinstance(picture, Image.Image) and not isinstance(picture, _Unopened)) or arrays.is_dense(picture)
+
+
+def _as_media(picture: Any) -> Media:
+    if isinstance(picture, _Unopened):
+        return picture.media
+    if arrays.is_dense(picture):
+        pixels = picture if isinstance(picture, np.ndarray) else picture.numpy(force=True)
+        # transformers takes a first axis of 3 for the channels, even if the last is 3 too.
+        return pixels.transpose(1, 2, 0) if pixels.ndim == 3 and len(pixels) == 3 else pixels
+    is_untouched_jpeg = getattr(picture, "format", None) == "JPEG" and picture.tile and not picture.decoderconfig
+    media: Media = picture.fp if is_untouched_jpeg and picture.fp else picture
+    return media

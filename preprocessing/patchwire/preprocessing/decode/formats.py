@@ -1,0 +1,132 @@
+"""Tells formats apart by their first bytes. No name or extension is ever believed."""
+
+import re
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal.inputs import Payload
+
+ACCEPTED = (
+    "send JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC, "
+    "or video in MP4, MOV, MKV, WebM, TS, AVI, FLV, ASF, raw H.264 or raw HEVC"
+)
+
+_HEAD_BYTES = 512
+_HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"mif2", b"msf1"}
+
+
+def _table(signatures: dict[str, bytes]) -> dict[str, re.Pattern[bytes]]:
+    return {name: re.compile(pattern, re.DOTALL) for name, pattern in signatures.items()}
+
+
+_IMAGES = _table(
+    {
+        "JPEG": rb"\xff\xd8\xff",
+        "PNG": rb"\x89PNG\r\n\x1a\n",
+        "WebP": rb"RIFF....WEBP",
+        "GIF": rb"GIF8[79]a",
+        "BMP": rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",
+        "TIFF": rb"II[*+]\0|MM\0[*+]",
+    }
+)
+_CONTAINERS = _table(
+    {
+        "MP4": rb"....(ftyp|moov|mdat|wide|free|skip|styp|moof)",
+        "Matroska": rb"\x1a\x45\xdf\xa3",
+        "AVI": rb"RIFF....AVI ",
+        "FLV": rb"FLV\x01",
+        "ASF": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+        "MPEG-TS": rb"(....)?G.{187}(....)?G",
+    }
+)
+_TEXT = rb"(?i)(\xef\xbb\xbf)?\s*"
+_UNSUPPORTED = _table(
+    {
+        "an SVG drawing": _TEXT + rb"(<\?xml.*|<!DOCTYPE svg.*|<!--.*)?<svg",
+        "a JPEG 2000 image": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+        "a JPEG XL image": rb"\0\0\0\x0cJXL |\xff\x0a",
+        "a JPEG XR image": rb"II\xbc",
+        "a Photoshop (PSD) file": rb"8BPS",
+        "a Netpbm (PBM, PGM, PPM) image": rb"P[1-7Ff]\s+[#\dW]",
+        "an ICO or CUR icon": rb"\0\0[\x01\x02]\0[\x01-\x20]\0...\0",
+        "an ICNS icon": rb"icns",
+        "a QOI image": rb"qoif",
+        "a DDS texture": rb"DDS ",
+        "a PCX image": rb"\x0a[\0\x02-\x05]\x01[\x01\x02\x04\x08]",
+        "an SGI image": rb"\x01\xda[\0\x01][\x01\x02]",
+        "an OpenEXR image": rb"\x76\x2f\x31\x01",
+        "a Radiance HDR image": rb"#\?RADIANCE",
+        "a TGA image": rb".[\0\x01][\x01-\x03\x09-\x0b]\0\0..[\0\x18\x20]\0{4}....[\x08\x10\x18\x20]",
+        "a DICOM file": rb".{128}DICM",
+        "an Ogg file": rb"OggS",
+        "an MPEG program stream (MPG, VOB)": rb"\0\0\x01\xba",
+        "a raw MPEG-1, MPEG-2 or MPEG-4 stream": rb"\0\0\x01[\xb0\xb3]",
+        "an IVF video": rb"DKIF",
+        "a Y4M video": rb"YUV4MPEG2",
+        "an MXF video": rb"\x06\x0e\x2b\x34",
+        "a NUT video": rb"nut/multimedia",
+        "a RealMedia video": rb"\.RMF",
+        "a Flash (SWF) file": rb"[CFZ]WS[\x01-\x30]",
+    }
+)
+_NOT_MEDIA = _table(
+    {
+        "an HTML page": _TEXT + rb"(<!doctype html|<html|<head|<body)",
+        "an HLS or M3U playlist": _TEXT + rb"#EXTM3U",
+        "an FFmpeg concat playlist": _TEXT + rb"ffconcat",
+        "a DASH playlist": _TEXT + rb"(<\?xml.*)?<MPD",
+        "an XML document": _TEXT + rb"<\?xml",
+        "a Git LFS pointer": rb"version https://git-lfs",
+        "a PDF document": rb"%PDF",
+        "a PostScript (EPS) file": rb"%!|\xc5\xd0\xd3\xc6",
+        "a ZIP archive": rb"PK\x03\x04",
+        "a gzip archive": rb"\x1f\x8b",
+        "a NumPy file": rb"\x93NUMPY",
+        "WAV audio": rb"RIFF....WAVE",
+        "MP3 audio": rb"ID3|\xff[\xf2\xf3\xfa\xfb]",
+        "FLAC audio": rb"fLaC",
+        "text": rb"[\t\n\r\x20-\x7e]+\Z",
+    }
+)
+
+
+def image_format(source: Payload) -> str | None:
+    head = _head(source)
+    if head[4:8] != b"ftyp":
+        return _match(_IMAGES, head)
+    brands = {head[start : start + 4] for start in range(8, min(int.from_bytes(head[:4]), len(head)), 4)}
+    if brands & {b"avif", b"avis"}:
+        return "AVIF"
+    return "HEIC" if brands & _HEIC_BRANDS else None
+
+
+def container_format(source: Payload) -> str | None:
+    """None also for a video that has no signature at its start, such as a raw stream."""
+    return _match(_CONTAINERS, _head(source))
+
+
+def refuse_if_known(source: Payload) -> None:
+    """Names a format that is not taken, before any decoder sees it."""
+    head = _head(source)
+    if b"\0" in head and container_format(source):
+        return
+    if name := _match(_UNSUPPORTED, head):
+        raise InvalidArgument(f"{source.label} is {name}, which is not supported: {ACCEPTED}", "UNSUPPORTED_FORMAT")
+    if _match(_NOT_MEDIA, head):
+        raise not_media(source)
+
+
+def not_media(source: Payload) -> InvalidArgument:
+    head = _head(source)
+    name = _match(_NOT_MEDIA, head) or "of no known format"
+    start = repr(head.lstrip()[:24].split(b"\n")[0])[1:]
+    return InvalidArgument(
+        f"{source.label} is {name}, not an image or a video (it starts with {start}): {ACCEPTED}", "NOT_MEDIA"
+    )
+
+
+def _head(source: Payload) -> bytes:
+    return bytes(source.read(0, _HEAD_BYTES))
+
+
+def _match(table: dict[str, re.Pattern[bytes]], head: bytes) -> str | None:
+    return next((name for name, pattern in table.items() if pattern.match(head)), None)

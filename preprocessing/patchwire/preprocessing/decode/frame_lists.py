@@ -1,0 +1,77 @@
+"""Pixels and single pictures as media. Such frames have no times, so these are NaN."""
+
+import itertools
+import math
+from collections.abc import Generator, Sequence
+
+import numpy as np
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.image import ImageFile
+from patchwire.preprocessing.decode.kinds import Clip, Description, Frame, Still
+from patchwire.preprocessing.job import Job
+from patchwire.preprocessing.kernels.interface import Pixels
+from patchwire.recipes import Size
+
+
+class RawImage(Still):
+    def __init__(self, source: Payload) -> None:
+        self.label, self._source = source.label, source
+        self.description = Description("RGB pixels", Size(*source.pixel_shape[:2]))
+        self.decode_bytes = 2 * source.size
+
+    def decode(self, into: Pixels | None = None) -> Pixels:
+        return _raw_frame(self._source, 0)
+
+
+class RawFrames(Clip):
+    def __init__(self, source: Payload) -> None:
+        self.label, self._source = source.label, source
+        self.description = Description("RGB pixels", Size(*source.pixel_shape[1:3]))
+        self.decode_bytes = 2 * math.prod(source.pixel_shape[1:])
+        self.times = np.full(source.pixel_shape[0], math.nan)
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        for index in indices:
+            yield Frame(index, math.nan, _raw_frame(self._source, index))
+
+
+class StillClip(Clip):
+    def __init__(self, still: Still) -> None:
+        self.label, self.description, self._still = still.label, still.description, still
+        self.times, self.decode_bytes = np.full(1, math.nan), still.decode_bytes
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        yield Frame(0, math.nan, self._still.decode())
+
+
+class FileFrames(Clip):
+    def __init__(self, source: Payload, job: Job) -> None:
+        self.label, self._source, self._job = source.label, source, job
+        self._offsets = [0, *itertools.accumulate(source.frame_bytes)]
+        first = self._open(0)
+        self.description, self.decode_bytes = first.description, 2 * first.decode_bytes
+        self.times = np.full(len(source.frame_bytes), math.nan)
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        for index in indices:
+            file = self._open(index)
+            self._job.reserve(2 * file.decode_bytes, True)  # It may be larger than the first.
+            # A frame may be held across a yield, and so can't stay in borrowed memory.
+            yield Frame(index, math.nan, file.decode().copy(order="K"))
+
+    def _open(self, index: int) -> ImageFile:
+        data = self._source.read(self._offsets[index], self._source.frame_bytes[index])
+        file = Payload.of(data, f"frame {index} of {self.label}")
+        if image_format := formats.image_format(file):
+            return ImageFile(file, image_format, self._job)
+        formats.refuse_if_known(file)
+        raise InvalidArgument(f"{file.label} is not an image: a list holds one picture a frame", "NOT_MEDIA")
+
+
+def _raw_frame(source: Payload, index: int) -> Pixels:
+    shape = source.pixel_shape[-3:]
+    length = math.prod(shape)
+    return np.frombuffer(source.read(index * length, length), np.uint8).reshape(shape)

@@ -1,0 +1,73 @@
+"""Tells from a file's own lengths whether its end is missing. Decoders often don't say."""
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal.inputs import Payload
+
+_MAX_BOXES = 100_000
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+
+
+def is_cut_short(source: Payload, format: str | None) -> bool:
+    match format:
+        case "MP4" | "AVIF" | "HEIC":
+            return _ends_inside_a_box(source)
+        case "AVI" | "WebP":
+            # A writer that can't seek leaves the length unset.
+            length = _number(source, 4, 4, "little")
+            return length != 0xFFFFFFFF and length + 8 > source.size
+        case "Matroska":
+            return _ends_inside_the_segment(source)
+        case "MPEG-TS":
+            return all(source.size % packet_bytes for packet_bytes in (188, 192, 204))
+        case "FLV":
+            # Each tag is followed by its own length.
+            length = _number(source, max(0, source.size - 4), 4)
+            return length + 4 > source.size or _number(source, source.size - 3 - length, 3) + 11 != length
+        case "ASF":
+            start = bytes(source.read(0, 4096)).find(_ASF_FILE_PROPERTIES)
+            return start >= 0 and _number(source, start + 40, 8, "little") > source.size
+        case "PNG":
+            return b"IEND" not in bytes(source.read(max(0, source.size - 4096)))
+        case "JPEG":
+            return b"\xff\xd9" not in bytes(source.read(max(0, source.size - 64)))
+    return False
+
+
+def unreadable(source: Payload, format: str, cause: object, *, truncated: bool = False) -> InvalidArgument:
+    if truncated or is_cut_short(source, format):
+        return InvalidArgument(
+            f"{source.label} is a truncated {format} file (it ends after {source.size:,} bytes, before its data "
+            "does): copy or download it again",
+            "TRUNCATED_MEDIA",
+        )
+    return InvalidArgument(
+        f"{source.label} is a damaged or truncated {format} file ({cause}): get a sound copy, or export it again",
+        "CORRUPT_MEDIA",
+    )
+
+
+def _ends_inside_a_box(source: Payload) -> bool:
+    offset = 0
+    for _ in range(_MAX_BOXES):
+        length, kind = _number(source, offset, 4), bytes(source.read(offset + 4, 4))
+        if length == 1:
+            length = _number(source, offset + 8, 8)
+        # Phones append data of their own that is no box.
+        if length < 8 or not kind.isalnum():
+            return False
+        offset += length
+        if offset > source.size:
+            return kind in (b"mdat", b"moov", b"moof", b"meta", b"ftyp")
+    return False
+
+
+def _ends_inside_the_segment(source: Payload) -> bool:
+    start = bytes(source.read(0, 256)).find(b"\x18\x53\x80\x67") + 4
+    width = 9 - _number(source, start, 1).bit_length()
+    unknown = (1 << 7 * width) - 1  # What a live recording writes.
+    length = _number(source, start, width) & unknown
+    return start < 4 or (length != unknown and start + width + length > source.size)
+
+
+def _number(source: Payload, offset: int, length: int, order: str = "big") -> int:
+    return int.from_bytes(source.read(offset, length), "little" if order == "little" else "big")

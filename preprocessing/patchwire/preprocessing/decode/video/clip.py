@@ -1,0 +1,146 @@
+"""A video file as a Clip: a sparse decode where its index holds, else a sequential one."""
+
+import itertools
+from array import array
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.kinds import Clip, Frame, Miscounted
+from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
+from patchwire.preprocessing.decode.video.description import describe
+from patchwire.preprocessing.decode.video.index import Index, Run, Scan
+from patchwire.preprocessing.decode.video.track import Packet, Track, open_track
+from patchwire.preprocessing.job import Job
+from patchwire.recipes import Size
+
+_CUT_SHORT = "the video is cut short, and gives the frames that it still has"
+_DAMAGED = "the video is damaged: what did not decode was skipped or patched over"
+
+
+class _IndexBroken(Exception):
+    pass
+
+
+class Video(Clip):
+    def __init__(self, source: Payload, job: Job) -> None:
+        self.label, self._source, self._job = source.label, source, job
+        self._converter = VideoReformatter()
+        with open_track(source, job) as track:
+            scan, self.decode_bytes = Scan(track), track.decode_bytes
+            first_frames: list[av.VideoFrame] = []
+            for count, packet in enumerate(track.packets(), 1):
+                job.limits.check_frames(self.label, count)
+                scan.add(packet)
+                first_frames = first_frames or track.decode(packet)
+            first_frames = first_frames or track.decode(None)
+            if not first_frames:
+                container = formats.container_format(source) or track.codec_name
+                raise unreadable(source, container, "it has no frame that decodes")
+            self.description, self._orientation = describe(track, first_frames[0], job.recipe.decode)
+            cut_short = is_cut_short(source, track.container_name)
+            if cut_short or track.is_damaged:
+                self.description.warn(_CUT_SHORT if cut_short else _DAMAGED)
+            self._has_display_times = scan.has_display_times
+            self._packet_times = self.times = scan.times()
+            self.duration_seconds, self.header_rate = scan.duration_seconds(), track.header_rate
+            trusted = job.recipe.decode.trust_index and not cut_short
+            self._index = scan.index(first_frames[0].pts) if trusted else None
+        self.is_counted = self._index is not None
+
+    def count(self) -> None:
+        if not self.is_counted:
+            for _ in self._sequence():
+                pass
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        if self._index is None:
+            yield from self._read_in_sequence(indices, verify_count or indices[-1] == len(self.times) - 1)
+            return
+        try:
+            yield from self._read_sparsely(self._index, indices)
+        except _IndexBroken:
+            self._index, self.is_counted = None, False
+            self.count()
+            raise Miscounted from None
+
+    def _read_in_sequence(self, indices: Sequence[int], verify_count: bool) -> Iterator[Frame]:
+        expected, wanted = self.times, set(indices)
+        with closing(self._sequence()) as sequence:
+            for index, (seconds, frame) in enumerate(sequence):
+                if index == indices[-1] and verify_count and not self.is_counted:
+                    for _ in sequence:
+                        pass
+                    if not np.array_equal(self.times, expected):
+                        break
+                if index in wanted:
+                    yield self._convert(index, seconds, frame)
+                if index == indices[-1]:
+                    return
+        raise Miscounted
+
+    def _sequence(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
+        """The decode that defines the frames. Run to its end, it makes `times` exact."""
+        times = array("d")
+        with open_track(self._source, self._job) as track:
+            for frame in track.frames():
+                if frame.pts is not None and self._has_display_times:
+                    times.append(track.seconds(frame.pts))
+                elif len(times) < len(self._packet_times):
+                    times.append(self._packet_times[len(times)])
+                else:
+                    times.append(times[-1] + track.frame_seconds)
+                if track.is_damaged and _CUT_SHORT not in self.description.warnings:
+                    self.description.warn(_DAMAGED)
+                yield times[-1], frame
+        self.times, self.is_counted = np.array(times), True
+
+    def _read_sparsely(self, index: Index, indices: Sequence[int]) -> Iterator[Frame]:
+        """Passes over unwanted packets instead of seeking, which no two demuxers do alike."""
+        wanted = {index.timestamp(frame): frame for frame in indices}
+        with open_track(self._source, self._job) as track:
+            packets = enumerate(track.packets())
+            for number, run in enumerate(index.runs(indices)):
+                if number == 0 and run.packets[0] != 0:
+                    # It may hold parameters, or an encoder's version, that the decoder goes by.
+                    track.decode(next(packets)[1])
+                track.decoder.flush_buffers()
+                for frame in _decode_run(track, packets, run):
+                    if frame.pts in wanted:
+                        yield self._convert(wanted[frame.pts], track.seconds(frame.pts), frame)
+
+    def _convert(self, index: int, seconds: float, frame: av.VideoFrame) -> Frame:
+        self._job.limits.check_pixels(f"frame {index} of {self.label}", Size(frame.height, frame.width))
+        try:
+            pixels = self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        except av.FFmpegError as error:
+            raise InvalidArgument(
+                f"{self.label} has {frame.format.name} frames in a colour space that FFmpeg cannot convert to RGB "
+                f"({error.strerror}): encode it again as BT.709",
+                "UNSUPPORTED_FORMAT",
+            ) from None
+        return Frame(index, seconds, self._orientation.view(pixels.view(np.uint8)))
+
+
+def _decode_run(track: Track, packets: Iterable[tuple[int, Packet]], run: Run) -> Iterator[av.VideoFrame]:
+    """Checks that the decoder gives the very frames that the index promised, in their order and undamaged."""
+    expected = iter(run.timestamps)
+    chosen = (next((packet for place, packet in packets if place == needed), None) for needed in run.packets)
+    for packet in itertools.chain(chosen, [None]):
+        frames = track.decode(packet)
+        if track.is_damaged:
+            raise _IndexBroken
+        for frame in frames:
+            if frame.pts is not None and frame.pts < run.first_timestamp:
+                continue
+            if frame.pts is None or frame.pts != next(expected, None):
+                raise _IndexBroken
+            yield frame
+    if next(expected, None) is not None:
+        raise _IndexBroken

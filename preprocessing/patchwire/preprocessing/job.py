@@ -1,0 +1,75 @@
+"""What the chain needs to know about one request, besides its media."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from patchwire.internal import buffers
+from patchwire.preprocessing._limits import Limits
+from patchwire.recipes import FrameSampling, Recipe
+from patchwire.results import TensorSpec
+
+Tensors = dict[str, NDArray[Any]]
+
+
+def allocate_on_heap(tensors: Sequence[TensorSpec]) -> Tensors:
+    return {tensor.name: buffers.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
+
+
+@dataclass(slots=True, kw_only=True)
+class Work:
+    """Where any request's output goes, how it is stopped, and the time that it has taken."""
+
+    allocate: Callable[[Sequence[TensorSpec]], Tensors] = allocate_on_heap
+    """Gives the memory that a batch is written to. It is asked again if the batch starts over."""
+    checkpoint: Callable[[], None] = lambda: None
+    """Called often during long work. It raises to stop the job."""
+    reserve: Callable[[int, bool], None] = lambda memory_bytes, is_long: None
+    """Told the most memory that the job will have at once, and whether it reads a video, before it does either."""
+    _timings: dict[str, float] = field(default_factory=dict, init=False)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            key = f"{stage}_seconds"
+            self._timings[key] = self._timings.get(key, 0.0) + time.perf_counter() - start
+
+    def take_timings(self) -> dict[str, float]:
+        """The time spent since the batch before."""
+        timings, self._timings = self._timings, {}
+        return timings
+
+
+@dataclass(slots=True)
+class Job(Work):
+    recipe: Recipe
+    seed: int | None = None
+    """Overrides the recipe's. If frames are drawn at random and neither is given, one is picked."""
+    limits: Limits = field(default_factory=Limits)
+    stop_at_pixels: bool = False
+    """Gives the resized pictures in place of the plan's first tensor, for the caller to lay out."""
+    stop_at_ycbcr: bool = False
+    """With `stop_at_pixels`: where patches need no resize, gives a JPEG's planes, which are half the bytes."""
+    admitted_bytes: int = field(default=0, init=False)
+    """What was reserved for the plan."""
+    fingerprint: str = field(init=False)
+    """That of the recipe which was asked for, whichever part of it is followed."""
+
+    def __post_init__(self) -> None:
+        self.fingerprint = self.recipe.fingerprint
+        self.follow(self.recipe)
+
+    def follow(self, recipe: Recipe) -> None:
+        self.recipe, sampling = recipe, recipe.sampling
+        if self.seed is None and isinstance(sampling, FrameSampling):
+            self.seed = sampling.seed
+            if self.seed is None and sampling.is_random:
+                self.seed = secrets.randbits(32)

@@ -1,0 +1,62 @@
+"""The C kernels. Importing this fails where the extension was not built."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.preprocessing.kernels import _native
+from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels
+from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+
+_LEVELS = ("portable", "avx2")
+_FILTERS = ("bilinear", "bicubic", "lanczos")
+_FLOAT_TYPES = (np.uint16, np.float16, np.float32)
+_MAX_KEPT_SIZE = 16384  # Weights take about 100 bytes a line.
+
+
+class CompiledKernels:
+    def __init__(self, level: int) -> None:
+        self.name = _LEVELS[level]
+        self._level = level
+
+    def reads(self, step: Pass) -> tuple[int, int]:
+        _, start, length = _weights(step)
+        return start, length
+
+    def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
+        _native.resize(source, target, step.axis, _weights(step)[0], self._level)
+
+    def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+        _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._level)
+
+    def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
+        _native.to_planes(source, tiles, table.tobytes(), self._level)
+
+    def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
+        return _native.reduce(values, target, _FLOAT_TYPES.index(values.dtype.type), scale, offset, self._level)
+
+    def copy(self, source: Pixels, target: Pixels) -> None:
+        if source.strides[1] == 3:
+            target[...] = source
+        else:
+            _native.copy(source, target)
+
+
+def compiled_kernels() -> list[CompiledKernels]:
+    return [CompiledKernels(level) for level in range(_native.best_level(), -1, -1)]
+
+
+def _weights(step: Pass) -> tuple[object, int, int]:
+    small = max(step.old_size, step.length) <= _MAX_KEPT_SIZE
+    return _kept_weights(step) if small else _make_weights(step)
+
+
+def _make_weights(step: Pass) -> tuple[object, int, int]:
+    return _native.weights(
+        _FILTERS.index(step.filter), step.old_size, step.new_size, step.start, step.length, step.is_narrow
+    )
+
+
+_kept_weights = lru_cache(maxsize=16)(_make_weights)

@@ -1,0 +1,66 @@
+"""What a set of kernels does, and the descriptions they work from."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.recipes import Filter
+
+Pixels = NDArray[np.uint8]
+"""RGB, [H, W, 3]."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """Resizes one axis from `old_size` to `new_size`, and keeps `length` lines from `start`."""
+
+    axis: int
+    filter: Filter
+    old_size: int
+    new_size: int
+    start: int
+    length: int
+    is_narrow: bool = False
+    """Whether the weights are torchvision's, of 16 bits, and not Pillow's, of 22."""
+
+    def along(self, start: int, length: int) -> tuple[slice, ...]:
+        """The index of a run of lines on this axis."""
+        return (slice(None),) * self.axis + (slice(start, start + length),)
+
+
+@dataclass(frozen=True, slots=True)
+class Conversion:
+    table: NDArray[np.uint16]
+    """[3, 257]: each channel's bfloat16 bits for each byte, then for padding. This is the definition."""
+    line: NDArray[np.float32]
+    """[2, 3]: slopes and offsets, which a kernel may use once it has checked them against the table."""
+
+
+class Kernels(Protocol):
+    name: str
+
+    def reads(self, step: Pass) -> tuple[int, int]:
+        """The start and length of the source lines that `resize` must be given."""
+
+    def resize(self, source: Pixels, target: Pixels, step: Pass) -> None: ...
+
+    def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+        """Fills `patches`, [rows, columns, P, P, 3], padding where the picture ends."""
+
+    def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
+        """Fills `tiles`, [rows, columns, down, across, 3, copies, h, w], with each byte's entry in `table`, [3, 256].
+
+        The picture is rows by columns of groups, each of them down by across tiles of h by w pixels.
+        """
+
+    def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
+        """Rounds `(value * scale + offset) * 255` into `target`, and gives the number of NaNs, which become 0.
+
+        Both have the same five axes. `values` has any strides, and holds bfloat16 as uint16.
+        """
+
+    def copy(self, source: Pixels, target: Pixels) -> None:
+        """Copies a view that may be turned or mirrored. The other kernels need contiguous rows."""

@@ -1,0 +1,70 @@
+"""The kernels in Pillow and NumPy: what runs without the C extension, and the oracle for its tests."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.internal.arrays import slices
+from patchwire.preprocessing.kernels import narrow
+from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels
+from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+
+_PADDING = 256
+_STRIP_PIXELS = 1 << 24
+_SLICE_VALUES = 1 << 16
+
+
+class PlainKernels:
+    name = "plain"
+
+    def reads(self, step: Pass) -> tuple[int, int]:
+        return 0, step.old_size
+
+    def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
+        if step.is_narrow:
+            narrow.resize(source, target, step)
+            return
+        from PIL import Image  # The SDK alone has no Pillow, and uses the other kernels.
+
+        # One axis a call, so the order of passes is the recipe's whatever Pillow's version.
+        # Pillow makes the lines that a crop drops too, so strips bound what that takes.
+        across = 1 - step.axis
+        thickness = max(1, _STRIP_PIXELS // step.new_size)
+        for start in range(0, source.shape[across], thickness):
+            strip = (slice(None),) * across + (slice(start, start + thickness),)
+            image = Image.fromarray(source[strip])
+            size = (step.new_size, image.height) if step.axis else (image.width, step.new_size)
+            resized = np.asarray(image.resize(size, Image.Resampling[step.filter.upper()]))
+            target[strip] = resized[step.along(step.start, step.length)]
+
+    def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
+        source = source.to_rgb() if isinstance(source, Ycbcr) else source
+        _, columns, patch_size, _, _ = patches.shape
+        band = np.empty((patch_size, columns * patch_size, 3), np.uint16)
+        for row, target in enumerate(patches):
+            pixels = source[row * patch_size : (row + 1) * patch_size]
+            for channel, table in enumerate(conversion.table):
+                band[..., channel] = table[_PADDING]
+                band[: len(pixels), : pixels.shape[1], channel] = table.take(pixels[..., channel])
+            target[...] = band.reshape(patch_size, columns, patch_size, 3).swapaxes(0, 1)
+
+    def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
+        rows, columns, down, across, _, _, height, width = tiles.shape
+        cut = source.reshape(rows, down, height, columns, across, width, 3).transpose(6, 0, 3, 1, 4, 2, 5)
+        for channel, levels in enumerate(cut):
+            tiles[:, :, :, :, channel] = table[channel].take(levels)[:, :, :, :, None]
+
+    def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
+        nans = 0
+        with np.errstate(all="ignore"):
+            for part in slices(values.shape, _SLICE_VALUES):
+                narrow = values[part]
+                wide = (narrow.astype(np.uint32) << 16).view(np.float32) if narrow.dtype == np.uint16 else narrow
+                unit = wide.astype(np.float32, copy=False) * np.float32(scale) + np.float32(offset)
+                nans += int(np.count_nonzero(np.isnan(unit)))
+                target[part] = np.rint(np.fmin(np.fmax(unit, 0), 1) * np.float32(255))
+        return nans
+
+    def copy(self, source: Pixels, target: Pixels) -> None:
+        target[...] = source

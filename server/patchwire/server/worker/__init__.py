@@ -1,0 +1,1 @@
+"""A worker process, which runs one job at a time. It imports no gRPC."""

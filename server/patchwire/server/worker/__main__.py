@@ -1,0 +1,74 @@
+"""Sets a worker process up. It imports no gRPC, and torch only for a device."""
+
+import ctypes
+import gc
+import os
+import signal
+import socket
+import sys
+import warnings
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+from PIL import Image
+
+from patchwire.errors import PatchwireError
+from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.decode import jpeg
+from patchwire.server import _heap, _logs
+from patchwire.server._link import Kind
+from patchwire.server._settings import WorkerSettings
+from patchwire.server.worker._jobs import Worker
+from patchwire.server.worker._link import ServerLink
+from patchwire.server.worker._reducer import Reducer
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.messages import error_to_status
+
+_PR_SET_PDEATHSIG = 1
+
+
+def _abilities(reducer: Reducer) -> pb.InfoResponse:
+    return pb.InfoResponse(
+        device=reducer.device or "cpu",
+        kernels=_kernels.selected().name,
+        jpeg_decoder=jpeg.decoder_name(),
+        libraries={name: version(name) for name in ("av", "pillow", "pillow-heif")},
+    )
+
+
+def _silence_libraries(settings: WorkerSettings) -> None:
+    """Decoders write what they find in a file to standard error, so the log moves to a descriptor of its own."""
+    log = os.fdopen(os.dup(2), "w")
+    _logs.configure(settings.log_level, settings.log_format, log)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+
+
+def main(messages_fd: str, descriptors_fd: str, settings_json: str) -> None:
+    # These can reach the whole process group, and the server ends its workers once it has drained.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError):  # If memory does run out, the kernel is to take a worker and not the server.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    _heap.keep_freed_memory()
+    Image.MAX_IMAGE_PIXELS = None  # The server's own limit stands in for it.
+    warnings.filterwarnings("ignore", module="PIL")  # Remarks on a client's metadata are not for the log.
+
+    settings = WorkerSettings.from_json(settings_json)
+    link = ServerLink(socket.socket(fileno=int(messages_fd)), socket.socket(fileno=int(descriptors_fd)), settings)
+    try:
+        reducer = Reducer(settings.device)
+        link.send(Kind.READY, _abilities(reducer).SerializeToString())
+    except PatchwireError as error:
+        link.send(Kind.ERROR, error_to_status(error).SerializeToString())
+        return
+    _silence_libraries(settings)
+    gc.freeze()
+    Worker(link, settings.limits, reducer).run()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,120 @@
+"""What a worker does: runs the chain on one job after another."""
+
+import gc
+import io
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import IO, Any
+
+from patchwire import recipes
+from patchwire.errors import PatchwireError, ResourceExhausted
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing import _chain, _samples, _scratch
+from patchwire.preprocessing._limits import Limits
+from patchwire.preprocessing.job import Job, Work
+from patchwire.server import _heap, _logs
+from patchwire.server._link import Kind
+from patchwire.server.worker._link import ServerLink
+from patchwire.server.worker._output import Mappings, Output
+from patchwire.server.worker._reducer import Reducer
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.messages import error_to_status, media_from_message, packing_from_message, plan_to_message
+from patchwire.wire.recipes import pair_recipe_from_message, requested_recipe
+
+_log = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 1.0
+_REQUESTS: dict[Kind, Any] = {
+    Kind.PLAN: pb.PlanRequest,
+    Kind.PROCESS: pb.ProcessRequest,
+    Kind.SAMPLE: pb.SampleRequest,
+    Kind.REDUCE: pb.Reduction,
+}
+
+
+class Worker:
+    def __init__(self, link: ServerLink, limits: Limits, reducer: Reducer) -> None:
+        self._link, self._limits, self._reducer = link, limits, reducer
+        self._mappings = Mappings()
+
+    def run(self) -> None:
+        while True:
+            if not self._link.wait_for_job(_IDLE_SECONDS):
+                self._give_memory_back()
+            self._answer(*self._link.next_job())
+
+    def _answer(self, kind: Kind, request: bytes, segment_id: int, fds: list[int]) -> None:
+        message = _REQUESTS[kind].FromString(request)
+        with ExitStack() as opened:
+            output = Output(self._mappings.get(segment_id, fds.pop(0)), self._link) if segment_id else None
+            uploads = iter([opened.enter_context(io.FileIO(fd)) for fd in fds])
+            try:
+                if output is None:
+                    last = self._plan(message, uploads)
+                elif kind == Kind.SAMPLE:
+                    last = self._sample(message, uploads, output)
+                elif kind == Kind.REDUCE:
+                    last = self._reduce(message, next(uploads), output)
+                else:
+                    last = self._process(message, uploads, output)
+            except Exception as error:
+                self._link.send(
+                    Kind.ERROR, error_to_status(_as_reported(error, message.request_id)).SerializeToString()
+                )
+            else:
+                self._link.send(Kind.LAST, last)
+        self._mappings.trim()
+
+    def _plan(self, request: pb.PlanRequest, uploads: Iterator[IO[bytes]]) -> bytes:
+        plan = _chain.plan(_source(request.media, uploads), self._job(request, requested_recipe(request)))
+        return pb.PlanResponse(plan=plan_to_message(plan)).SerializeToString()
+
+    def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
+        job = self._job(request, requested_recipe(request))
+        job.allocate, job.stop_at_pixels = output.allocate, request.accept_pixels
+        job.stop_at_ycbcr = request.accept_ycbcr
+        if length := request.media.segment_bytes:
+            source = media_from_message(request.media, output.take_media(length))
+        else:
+            source = _source(request.media, uploads)
+        results = _chain.run(source, job, request.batch_frames)
+        return output.send(results, request.request_id, is_batched=request.batch_frames > 0)
+
+    def _reduce(self, request: pb.Reduction, upload: IO[bytes], output: Output) -> bytes:
+        packing = packing_from_message(request)
+        self._link.reserve(packing.largest_batch_bytes * (2 if packing.is_batched else 1), is_long=True)
+        results = self._reducer.run(upload, packing, Work(allocate=output.allocate, checkpoint=self._link.checkpoint))
+        return output.send(results, request.request_id, is_batched=packing.is_batched)
+
+    def _sample(self, request: pb.SampleRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
+        job = self._job(request, pair_recipe_from_message(request))
+        job.allocate = output.allocate
+        source, target = _source(request.source, uploads, "the source"), _source(request.target, uploads, "the target")
+        reference = _source(request.reference, uploads, "the reference") if request.HasField("reference") else None
+        return output.describe(_samples.run(source, target, reference, request.text, job), request.request_id)
+
+    def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
+        seed = request.seed if request.HasField("seed") else None
+        return Job(recipe, seed, self._limits, checkpoint=self._link.checkpoint, reserve=self._link.reserve)
+
+    def _give_memory_back(self) -> None:
+        self._mappings.clear()
+        _scratch.release()
+        self._reducer.release()
+        gc.collect()
+        _heap.return_freed_memory()
+
+
+def _source(media: pb.Media, uploads: Iterator[IO[bytes]], name: str = "") -> Payload:
+    media.name = media.name or name
+    return media_from_message(media, next(uploads) if media.HasField("upload_bytes") else None)
+
+
+def _as_reported(error: Exception, request_id: str) -> PatchwireError:
+    if isinstance(error, PatchwireError):
+        return error
+    if isinstance(error, MemoryError):
+        return ResourceExhausted("the worker ran out of memory: try again, or ask for less", "OUT_OF_MEMORY")
+    _log.error("A job failed", exc_info=error, extra=_logs.fields(request_id=request_id))
+    return PatchwireError(f"the worker failed ({type(error).__name__}): the server's log has the details")
