@@ -10,7 +10,8 @@ from google.rpc import status_pb2
 from patchwire.client._call import Call
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import error_from_status
-from patchwire.wire.direct import PREFIX, Frame, framed
+from patchwire.wire.direct import Frame
+from patchwire.wire.framing import HEADER, pack
 from patchwire.wire.segments import TOKEN_BYTES, Segment, greeting
 
 _READ_BYTES = 1 << 14
@@ -55,14 +56,14 @@ class Loan:
         """None if the server hangs up."""
         call.check()
         try:
-            self._socket.sendall(framed(Frame.REQUEST, request), socket.MSG_NOSIGNAL)
-            frame = self._receive(bytearray(), PREFIX.size, call)
-            kind, length = PREFIX.unpack_from(frame)
-            self._receive(frame, end := PREFIX.size + length, call)
+            self._socket.sendall(pack(Frame.REQUEST, request), socket.MSG_NOSIGNAL)
+            frame = self._receive(bytearray(), HEADER.size, call)
+            kind, length = HEADER.unpack_from(frame)
+            self._receive(frame, end := HEADER.size + length, call)
         except ConnectionError:
             call.check()
             return None
-        message, self._was_let_go = bytes(frame[PREFIX.size : end]), len(frame) > end
+        message, self._was_let_go = bytes(frame[HEADER.size : end]), len(frame) > end
         if kind == Frame.STATUS:
             raise error_from_status(status_pb2.Status.FromString(message))
         return pb.ProcessResponse.FromString(message)

@@ -1,15 +1,11 @@
-"""Direct calls: Process over a lent segment's own socket, which costs a fraction of a gRPC call.
+"""Direct calls: Process over a shared segment's own socket, which costs a fraction of a gRPC call.
 
 A segment takes them once a gRPC call has used it, since that call showed the client's credentials. The media lies
-at the segment's start, and the socket carries one request and then its answer, each a frame. A byte after
-an answer says that the server is hanging up.
+at the segment's start, and the socket carries one request and then its answer, each a frame (see
+patchwire.wire.framing). A zero byte after an answer says that the server is hanging up.
 """
 
 import enum
-import struct
-
-PREFIX = struct.Struct("<BI")
-"""A frame's kind, and the length of the message that follows."""
 
 MAX_REQUEST_BYTES = 64 << 10
 MAX_MEDIA_BYTES = 32 << 20
@@ -24,10 +20,6 @@ class Frame(enum.IntEnum):
     REQUEST = 1
     RESPONSE = 2
     STATUS = 3
-
-
-def framed(kind: Frame, message: bytes) -> bytes:
-    return PREFIX.pack(kind, len(message)) + message
 
 
 def is_own_address(address: str, listened: list[str]) -> bool:

@@ -11,7 +11,8 @@ from patchwire.errors import Unauthenticated
 from patchwire.server._calls import Call, Calls, Handler
 from patchwire.server._outlets import SharedOutlet
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.direct import MAX_REQUEST_BYTES, PREFIX, Frame, framed
+from patchwire.wire.direct import MAX_REQUEST_BYTES, Frame
+from patchwire.wire.framing import HEADER, pack
 
 
 class Loan(asyncio.Protocol):
@@ -36,14 +37,14 @@ class Loan(asyncio.Protocol):
         self._unread = frame = data.lstrip(bytes([Frame.RECEIPT]))
         if len(frame) < len(data):
             self._outlet.note_batches_read(len(data) - len(frame))
-        if len(frame) < PREFIX.size:
+        if len(frame) < HEADER.size:
             return
-        kind, length = PREFIX.unpack_from(frame)
+        kind, length = HEADER.unpack_from(frame)
         is_busy = self._call is not None or self._transport.get_write_buffer_size()
-        if is_busy or kind != Frame.REQUEST or length > MAX_REQUEST_BYTES or len(frame) > PREFIX.size + length:
+        if is_busy or kind != Frame.REQUEST or length > MAX_REQUEST_BYTES or len(frame) > HEADER.size + length:
             self._transport.abort()
-        elif len(frame) == PREFIX.size + length:
-            self._unread, self._call = b"", asyncio.create_task(self._answer(frame[PREFIX.size :]))
+        elif len(frame) == HEADER.size + length:
+            self._unread, self._call = b"", asyncio.create_task(self._answer(frame[HEADER.size :]))
 
     def connection_lost(self, _: Exception | None) -> None:
         if self._call is not None:
@@ -70,9 +71,9 @@ class Loan(asyncio.Protocol):
         if self._transport.is_closing():
             return
         if isinstance(status, bytes | None):
-            answer = framed(Frame.RESPONSE, call.response)
+            answer = pack(Frame.RESPONSE, call.response)
         else:
-            answer = framed(Frame.STATUS, status.SerializeToString())
+            answer = pack(Frame.STATUS, status.SerializeToString())
         self._transport.write(answer + b"\0" * self._is_ending)
         if self._is_ending:
             self._transport.close()
