@@ -25,7 +25,7 @@ test: lint
 
 test-gpu: $(if $(GPU_PYTHON),,install $(VENV)/.test)
 	$(GPU_RUN) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA device")'
-	TRITON_INTERPRET=0 $(GPU_RUN) -m pytest -m gpu tests/reduction $(PYTEST_ARGS)
+	TRITON_INTERPRET=0 $(GPU_RUN) -m pytest -m gpu tests/preprocessing/reduction $(PYTEST_ARGS)
 	$(GPU_RUN) -m benchmarks.reduction --device cuda
 
 test-image: install $(VENV)/.test
@@ -37,7 +37,7 @@ soak: install $(VENV)/.test
 test-engines: test-vllm test-sglang
 
 test-vllm test-sglang: test-%: $(VENV)/%/.installed ffmpeg
-	$(VENV)/$*/bin/python -m pytest tests/engines/test_$*.py $(PYTEST_ARGS)
+	$(VENV)/$*/bin/python -m pytest tests/engines/serving/test_$*.py $(PYTEST_ARGS)
 
 lint: install $(VENV)/.test $(GENERATOR)/.installed
 	$(BIN)/ruff check .

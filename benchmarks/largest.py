@@ -16,8 +16,8 @@ from patchwire import recipes
 from patchwire.cli._measuring import peak_megabytes
 from patchwire.client import Client
 from patchwire.errors import PatchwireError
-from tests.operations.test_admission import png_header
 from tests.support import media, vectors
+from tests.support.media import png_header
 
 
 def make(folder: Path) -> None:

@@ -44,3 +44,8 @@ def model(tmp_path_factory):
     """Gives a model's folder by its name."""
     parent = tmp_path_factory.mktemp("models")
     return functools.cache(lambda name: (models.qwen if name in models.QWEN else models.folder)(parent, name))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and os.environ["TRITON_INTERPRET"] == "1":
+        pytest.skip("make test-gpu runs it")

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from patchwire.server._command import serve as serve_command
-from tests.operations.test_admission import PIXELS, failure, served
-from tests.support.servers import tool, wait_until
+from tests.support.calls import PIXELS, failure
+from tests.support.servers import served, tool, wait_until
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

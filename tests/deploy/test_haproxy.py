@@ -10,9 +10,8 @@ import pytest
 
 from patchwire import preprocessing
 from patchwire.client import Client
-from tests.operations.test_retries import METRICS, calls
 from tests.support import media
-from tests.support.servers import free_port, serve, tool
+from tests.support.servers import METRICS, calls, free_port, serve, tool
 from tests.support.vectors import picture
 
 

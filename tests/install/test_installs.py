@@ -113,6 +113,6 @@ def test_the_lowest_versions_allowed_pass_the_exactness_tests(wheel, repository,
     pins = [f"{name}=={floors[name]}" for name in names]
     programs = install(tmp_path, f"{wheel}[server]", *pins, "pytest", "pytest-timeout", "psutil")
     assert_run_is_exact_on_the_c_kernels(programs, tmp_path)
-    tests = ["service/test_vectors.py", "service/test_protocol.py", "service/test_bad_input.py"]
-    forks = "tests/service/test_processes.py::test_fifty_forks_after_a_call_all_work_and_leave_the_parent_working"
+    tests = ["preprocessing/test_vectors.py", "server/transport/test_protocol.py", "server/test_bad_input.py"]
+    forks = "tests/client/test_processes.py::test_fifty_forks_after_a_call_all_work_and_leave_the_parent_working"
     assert " passed" in call(programs / "pytest", "-q", *(f"tests/{name}" for name in tests), forks, cwd=repository)

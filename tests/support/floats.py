@@ -35,3 +35,11 @@ def around_every_tie(value_range):
     steps = torch.arange(-128, 128, dtype=torch.int32)
     neighbours = (centres.abs().view(torch.int32) + steps).abs().view(torch.float32).copysign(centres)
     return torch.cat([neighbours, centres + steps * 2.0**-26], 1).reshape(1, 1, 1, 255, 512).repeat(1, 3, 1, 1, 1)
+
+
+def assert_same(result, expected, note=None):
+    found = result.to_torch()
+    assert list(found) == list(expected), note
+    for name, tensor in found.items():
+        assert (tensor.dtype, tensor.shape) == (expected[name].dtype, expected[name].shape), (name, note)
+        assert torch.equal(tensor.view(torch.uint8), expected[name].contiguous().view(torch.uint8)), (name, note)

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import io
+import struct
+import zlib
 from fractions import Fraction
 
 import av
@@ -108,3 +110,25 @@ def remux(data, container, edit=lambda packets: packets, **muxer):
             packet.stream = stream
             output.mux(packet)
     return file.getvalue()
+
+
+def png_header(height, width):
+    data = bytearray(encode(picture(40, 50)))
+    data[16:24] = struct.pack(">II", width, height)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    return bytes(data)
+
+
+def any_side(random):
+    """Leans on the sizes at which vector code changes course."""
+    return int(
+        random.choice(
+            [1, random.integers(1, 13), random.choice([15, 16, 17, 31, 32, 33, 63, 64, 65]), random.integers(1, 300)]
+        )
+    )
+
+
+def any_pixels(random, height, width):
+    """Black and white noise drives the sums past both ends of a byte."""
+    levels = np.arange(256) if random.random() < 0.5 else [0, 255]
+    return random.choice(levels, (height, width, 3)).astype(np.uint8)

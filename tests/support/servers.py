@@ -9,10 +9,17 @@ import sys
 import tempfile
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
+
+from patchwire.client import Client
+
+IN_USE = "patchwire_memory_in_use_bytes"
+METRICS = ("--workers", 1, "--metrics-listen", "127.0.0.1:0")
 
 
 class Server:
@@ -108,3 +115,28 @@ def patchwire(*arguments, cwd=None, **variables):
     done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=os.environ | variables)
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+@contextmanager
+def served(*flags, transport="auto"):
+    with (
+        serve("--metrics-listen", "127.0.0.1:0", *flags) as server,
+        ThreadPoolExecutor(12) as threads,
+        Client(server.address, transport, retries=0) as client,
+    ):
+        yield server, client, threads
+
+
+def hard_at_work(workers):
+    start = {worker: worker.cpu_times().user for worker in workers}
+    return wait_until(lambda: next((each for each in workers if each.cpu_times().user > start[each] + 0.2), None))
+
+
+def calls(server, reason="", method="Process"):
+    return sum(count for name, count in server.metrics().items() if f'method="{method}",reason="{reason}"' in name)
+
+
+def segments():
+    """This process's shared memory, by inode."""
+    paths = [path for path in Path("/proc/self/fd").iterdir() if "memfd:patchwire" in os.path.realpath(path)]
+    return {path.stat().st_ino: path for path in paths}

@@ -1,0 +1,110 @@
+"""Every snippet of the README and the docs runs, here or as far as the tests named below can take it, and
+every link leads somewhere.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+import torch
+import trustme
+
+from patchwire import recipes
+from tests.support import snippets
+from tests.support.servers import serve, tool
+from tests.support.snippets import PAGES
+
+# What each page's Python leaves behind.
+OUTCOMES = {
+    "README": lambda names: (
+        (names["patches"].shape[1:], list(names["inputs"]), len(names["frames"]))
+        == ((2, 40, 40, 3), ["pixel_values", "image_grid_thw"], 9)
+    ),
+    "generated-video": lambda names: names["frames"].unique().tolist() == [128],
+    "models": lambda names: names["inputs"]["pixel_values"].shape == (1, 3, 224, 224),
+    "recipes": lambda names: (names["as_it_is"].resize, names["clip"].sampling.num_frames) == (None, 33),
+    "samples": lambda names: (names["still"].text, names["clip"]["target_pixels"].shape[1]) == ("Make it snow", 81),
+    "sdk": lambda names: (names["patches"].dtype, names["client"].info().workers) == (torch.bfloat16, 1),
+    "transformers": lambda names: names["inputs"]["image_grid_thw"].tolist() == [[1, 4, 6]],
+}
+# These need an environment or a network namespace of their own.
+PYTHON_RUN_BY = {
+    "operations": "tests/engines/test_ray.py",
+    "sglang": "tests/engines/serving/test_sglang.py",
+    "vllm": "tests/engines/serving/test_vllm.py",
+}
+COMMANDS_RUN_BY = {
+    "make demo": "tests/examples/test_examples.py",
+    "make test": ".ci/run",
+    "docker ": "scripts/test-image",
+    "export ": "tests/engines/serving/test_sglang.py",
+    "python -m sglang.launch_server": "tests/engines/serving/test_sglang.py",  # Up to where it needs a GPU.
+}
+COMMANDS = {command for page in PAGES for command in snippets.commands(page)}
+
+
+@pytest.fixture
+def folder(tmp_path, model, monkeypatch):
+    snippets.fill(tmp_path, model)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def test_no_snippet_is_left_out():
+    assert {page for page in PAGES if snippets.blocks(page, "python")} == {*OUTCOMES, *PYTHON_RUN_BY}
+    for page, path in PAGES.items():
+        assert set(re.findall(r"^ *```(\w+)", path.read_text(), re.MULTILINE)) <= {"python", "sh", "toml", "mermaid"}
+        assert page not in PYTHON_RUN_BY or f'"{page}"' in (snippets.ROOT / PYTHON_RUN_BY[page]).read_text()
+
+
+@pytest.mark.parametrize("page", OUTCOMES)
+def test_a_pages_python_runs_and_gives_what_it_says(page, folder):
+    authority, given = trustme.CA(), {"token": "secret", "decoded": torch.zeros(2, 3, 5, 8, 8, dtype=torch.bfloat16)}
+    authority.cert_pem.write_to_path("ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
+    with serve("--workers", 1, "--tls-cert", "server.pem", "--tls-key", "server.pem", "--token", "secret") as server:
+        assert OUTCOMES[page](snippets.run_python(page, server.address, **given))
+
+
+@pytest.mark.parametrize("command", sorted(each for each in COMMANDS if not each.startswith((*COMMANDS_RUN_BY,))))
+def test_a_command_runs(command, folder, server):
+    if command.startswith("patchwire serve"):
+        with tempfile.TemporaryDirectory(dir="/tmp") as sockets:
+            flags = shlex.split(snippets.on_loopback(command, "127.0.0.1:0").replace("/run/patchwire", sockets))[2:]
+            with serve(*flags, listen=None) as started:
+                assert len(started.addresses) == command.count("--listen")
+        return
+    programs = [Path(sys.executable).parent, *([Path(tool("grpcurl")).parent] if "grpcurl" in command else [])]
+    variables = {"PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]])}
+    script = snippets.on_loopback(command, server.address) + " --seconds 0.1" * command.startswith("patchwire bench")
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=os.environ | variables, capture_output=True)
+    assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr.decode()
+    assert "--out" not in command or list(folder.glob("tensors/*.safetensors"))
+    assert "grpcurl" not in command or json.loads(done.stdout)["plan"]["format"] == "JPEG"
+
+
+def test_the_recipe_file_loads(tmp_path):
+    (text,) = (block for page in PAGES for block in snippets.blocks(page, "toml"))
+    (tmp_path / "recipe.toml").write_text(text)
+    assert recipes.load(tmp_path / "recipe.toml").resize == recipes.Cover([(352, 624), (624, 352)])
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_and_make_target_exists(page):
+    text = PAGES[page].read_text()
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        target = PAGES[page].parent / name if name else PAGES[page]
+        assert target.exists(), name
+        if anchor:
+            titles = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles], anchor
+    assert all((PAGES[page].parent / name).exists() for name in re.findall(r'<img src="([^"]+)"', text))
+    targets = re.search(r"^\.PHONY:(.+)", (snippets.ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    code = "\n".join([*snippets.commands(page), *re.findall(r"`([^`\n]+)`", text)])
+    assert set(re.findall(r"^make (\S+)", code, re.MULTILINE)) <= set(targets)

@@ -1,0 +1,216 @@
+"""Seeded property tests: each C kernel, at each instruction level, equals the plain path."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from patchwire import recipes
+from patchwire.preprocessing import _geometry, _layouts, _normalization
+from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.decode.orientation import Orientation
+from patchwire.preprocessing.kernels import _native
+from patchwire.preprocessing.kernels.interface import Conversion, Pass
+from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from tests.support.media import any_pixels, any_side
+
+KERNELS = _kernels.available()
+PLAIN = KERNELS.pop("plain")
+ROOT = Path(__file__).parents[3]
+INKLING = _normalization.conversion(recipes.Patches.mean, recipes.Patches.std)
+EACH_BYTE = _normalization.conversion((0,) * 3, (1 / 255,) * 3)  # No two bytes share a value.
+PLAIN_BYTES = _normalization.table(recipes.Values("uint8"), "pillow")
+
+
+@pytest.fixture(params=KERNELS)
+def kernels(request):
+    return KERNELS[request.param]
+
+
+def resized(kernels, pixels, step):
+    shape = list(pixels.shape)
+    shape[step.axis] = step.length
+    target = np.empty(shape, np.uint8)
+    kernels.resize(pixels[step.along(*kernels.reads(step))], target, step)
+    return target
+
+
+def test_every_level_of_this_processor_is_tested():
+    has_avx2 = " avx2" in Path("/proc/cpuinfo").read_text()
+    assert list(KERNELS) == (["avx2", "portable"] if has_avx2 else ["portable"])
+
+
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_resize_equals_the_plain_path_for_any_size(kernels, filter, axis, is_narrow):
+    random = np.random.default_rng([axis, len(filter)])
+    for _ in range(400):
+        pixels, new_size = any_pixels(random, any_side(random), any_side(random)), any_side(random)
+        if new_size == pixels.shape[axis]:
+            continue
+        start = int(random.integers(new_size)) if random.random() < 0.3 else 0
+        length = int(random.integers(1, new_size - start + 1)) if start else new_size
+        step = Pass(axis, filter, pixels.shape[axis], new_size, start, length, is_narrow)
+        pixels = pixels[::-1] if random.random() < 0.2 else pixels
+        assert np.array_equal(resized(kernels, pixels, step), resized(PLAIN, pixels, step)), (pixels.shape, step)
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, 20000), (20000, 1), (20000, 7), (3, 9000), (20001, 20000)])
+@pytest.mark.parametrize("thickness", [1, 12])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("is_narrow", [False, True])
+def test_resize_equals_the_plain_path_for_very_thin_pictures(kernels, old, new, thickness, axis, is_narrow):
+    pixels = any_pixels(np.random.default_rng(old), *((thickness, old) if axis else (old, thickness)))
+    step = Pass(axis, "lanczos", old, new, 0, new, is_narrow)
+    assert np.array_equal(resized(kernels, pixels, step), resized(PLAIN, pixels, step))
+
+
+@pytest.mark.parametrize("shortcut_holds", [True, False])
+def test_patchify_equals_the_plain_path_for_any_size(kernels, shortcut_holds):
+    random = np.random.default_rng(7)
+    for _ in range(300):
+        conversion = INKLING
+        if not shortcut_holds:
+            table = INKLING.table.copy()
+            table[random.integers(3), random.choice([0, 255])] ^= 1
+            conversion = Conversion(table, INKLING.line)
+        pixels, patch = any_pixels(random, any_side(random), any_side(random)), int(random.integers(1, 50))
+        shape = (*_geometry.patch_grid(recipes.Size(*pixels.shape[:2]), patch), patch, patch, 3)
+        got, expected = np.empty(shape, np.uint16), np.empty(shape, np.uint16)
+        kernels.patchify(pixels, got, conversion)
+        PLAIN.patchify(pixels, expected, conversion)
+        assert np.array_equal(got, expected), shape
+
+
+def test_patchify_from_a_jpegs_planes_equals_the_plain_path_for_any_size(kernels):
+    random = np.random.default_rng(19)
+    every_colour = np.indices((256, 256), np.uint8).repeat(3, 1).repeat(3, 2).reshape(-1, 1536)
+    for number in range(300):
+        size = recipes.Size(any_side(random), any_side(random)) if number else recipes.Size(1536, 1536)
+        samples = np.ascontiguousarray(any_pixels(random, *Ycbcr.shape_for(size))[..., 0])
+        if not number:
+            samples[1536:] = every_colour
+        patch = int(random.integers(1, 50))
+        got, expected = np.zeros((2, *_geometry.patch_grid(size, patch), patch, patch, 3), np.uint16)
+        kernels.patchify(Ycbcr(samples, size), got, EACH_BYTE)
+        PLAIN.patchify(Ycbcr(samples, size), expected, EACH_BYTE)
+        assert np.array_equal(got, expected), size
+
+
+def test_the_table_rounds_as_bfloat16_does_for_any_mean_and_deviation():
+    random = np.random.default_rng(3)
+    for _ in range(200):
+        mean, std = random.random((2, 3), np.float32) + np.float32([[0], [0.05]])
+        values = (np.float32([*range(256), -1])[:, None] * np.float32(1 / 255) - mean) / std
+        table = _normalization.conversion(tuple(mean), tuple(std)).table
+        assert np.array_equal(table, values.T.astype(ml_dtypes.bfloat16).view(np.uint16))
+
+
+def test_planes_equal_the_plain_path_for_any_size(kernels):
+    random = np.random.default_rng(13)
+    for _ in range(200):
+        pixels = any_pixels(random, any_side(random), any_side(random))
+        got, expected = np.zeros((2, 3, 3, *pixels.shape[:2]), np.float32)
+        kernels.to_planes(pixels, _layouts.as_one_tile(got[:, 1]), _normalization.SIGNED_UNIT)
+        PLAIN.to_planes(pixels, _layouts.as_one_tile(expected[:, 1]), _normalization.SIGNED_UNIT)
+        assert np.array_equal(got, expected), pixels.shape
+
+
+def test_tiles_equal_the_plain_path_for_any_grid_and_dtype(kernels):
+    random = np.random.default_rng(17)
+    for _ in range(300):
+        rows, columns, down, across, depth = random.integers(1, 4, 5)
+        height, width, first_copy = *random.integers(1, 36, 2), random.integers(depth)
+        pixels = any_pixels(random, rows * down * height, columns * across * width)
+        table = random.integers(0, 256, (3, 256)).astype(random.choice(["uint8", "uint16", "float32"]))
+        table = PLAIN_BYTES if random.random() < 0.2 else table
+        got, expected = np.zeros((2, rows, columns, down, across, 3, depth, height, width), table.dtype)
+        kernels.to_planes(pixels, got[..., first_copy:, :, :], table)
+        PLAIN.to_planes(pixels, expected[..., first_copy:, :, :], table)
+        assert np.array_equal(got, expected), got.shape
+
+
+def test_copy_equals_numpy_for_any_turn(kernels):
+    random = np.random.default_rng(11)
+    for _ in range(300):
+        view = Orientation.from_exif(random.integers(1, 9)).view(any_pixels(random, any_side(random), any_side(random)))
+        target = np.empty(view.shape, np.uint8)
+        kernels.copy(view, target)
+        assert np.array_equal(target, view)
+
+
+def test_the_extension_refuses_arrays_that_do_not_fit():
+    pixels, table, line = np.zeros((8, 8, 3), np.uint8), INKLING.table.tobytes(), INKLING.line.tobytes()
+    weights, _, _ = _native.weights(0, 8, 4, 0, 4)
+    patches = np.zeros((1, 1, 8, 8, 3), np.uint16)
+    for call, message in [
+        (lambda: _native.weights(0, 8, 4, 2, 3), "within the new size"),
+        (lambda: _native.weights(9, 8, 4, 0, 4), "unknown filter"),
+        (lambda: _native.resize(pixels, pixels.copy(), 0, weights, 0), "do not match"),
+        (lambda: _native.resize(pixels[:, ::-1], pixels[:4].copy(), 0, weights, 0), "contiguous"),
+        (lambda: _native.resize(pixels, pixels[:4].copy(), 0, weights, 9), "instruction level"),
+        (lambda: _native.patchify(pixels[..., :2], patches, table, line, 0), r"\[H, W, 3\]"),
+        (lambda: _native.patchify(pixels, patches[0], table, line, 0), "rows, columns"),
+        (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),
+        (lambda: _native.patchify((np.zeros((12, 8), np.uint8), (9, 8)), patches, table, line, 0), "planes do not"),
+        (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024), 0), "planes must be"),
+        (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
+        (lambda: _native.reduce(patches, pixels[:7], 0, 1.0, 0.0, 0), "one byte for each value"),
+        (lambda: _native.reduce(patches, pixels, 2, 1.0, 0.0, 0), "values of the type named"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+
+
+def test_reduce_equals_numpy_for_any_bits_and_strides(kernels):
+    random = np.random.default_rng(7)
+    for _ in range(200):
+        dtype = np.dtype(random.choice(["uint16", "float16", "float32"]))
+        shape = (2, 1, 2, any_side(random) * int(random.choice([1, 1, 9])), int(random.integers(1, 6)))
+        order = random.permutation(5)
+        stored = random.integers(0, 256, np.prod(shape) * dtype.itemsize, np.uint8).view(dtype)
+        values = stored.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
+        values = values[:, :, :, :: random.choice([1, -1])]
+        found, expected = np.empty(shape, np.uint8), np.empty(shape, np.uint8)
+        assert kernels.reduce(values, found, 0.5, 0.5) == PLAIN.reduce(values, expected, 0.5, 0.5)
+        assert np.array_equal(found, expected)
+
+
+@pytest.mark.skipif("SANITIZED_EXTENSION" in os.environ, reason="this is the sanitized run")
+def test_these_tests_run_clean_under_address_sanitizer(tmp_path):
+    compiler, extension = shutil.which("gcc"), tmp_path / "_native.abi3.so"
+    flags = "-std=c11 -O2 -g -ffp-contract=off -fsanitize=address,undefined -fno-sanitize-recover=all -shared -fPIC"
+    sources = sorted((ROOT / "preprocessing/native").glob("*.c"))
+    subprocess.run(
+        [compiler, *flags.split(), "-I", sysconfig.get_path("include"), *sources, "-o", extension], check=True
+    )
+    runtimes = [
+        subprocess.check_output([compiler, f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    program = """
+import os, sys, importlib.machinery as machinery, pytest
+name, path = "patchwire.preprocessing.kernels._native", os.environ["SANITIZED_EXTENSION"]
+loader = machinery.ExtensionFileLoader(name, path)
+sys.modules[name] = loader.create_module(machinery.ModuleSpec(name, loader, origin=path))
+from patchwire.preprocessing.kernels import compiled
+assert compiled._native is sys.modules[name]
+sys.exit(pytest.main(["-qs", "-p", "no:cacheprovider", "--noconftest", sys.argv[1]]))
+"""
+    variables = {
+        "LD_PRELOAD": " ".join(runtimes),
+        "ASAN_OPTIONS": "detect_leaks=0",  # The interpreter keeps memory at exit.
+        "SANITIZED_EXTENSION": str(extension),
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", program, __file__], env=os.environ | variables, capture_output=True, text=True, cwd=ROOT
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+    assert " passed" in done.stdout

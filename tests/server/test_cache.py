@@ -1,0 +1,151 @@
+"""The result cache."""
+
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from patchwire import preprocessing, recipes
+from patchwire.client import Client, _layout
+from tests.support import media
+from tests.support.calls import failure
+from tests.support.servers import segments, serve, served, wait_until
+from tests.support.vectors import picture
+
+LOOKUPS = 'patchwire_cache_lookups_total{{outcome="{}"}}'
+CLIP = recipes.frames(recipes.FrameSampling(4, "random_clip"))
+
+
+@pytest.fixture(scope="module")
+def cached():
+    with served("--workers", 1, "--cache-bytes", "64Mi") as parts:
+        yield parts
+
+
+def fresh(height=40, width=50):
+    return np.frombuffer(os.urandom(height * width * 3), np.uint8).reshape(height, width, 3)
+
+
+@pytest.mark.parametrize("size", [(40, 50), (1100, 1000)], ids=["inline", "uploaded"])
+@pytest.mark.parametrize("transports", [("stream", "shared_memory"), ("shared_memory", "stream")])
+def test_an_equal_request_gets_the_same_result_under_its_own_id(cached, size, transports):
+    pixels, recipe = fresh(*size), recipes.inkling(scale=None)
+    first, second = (Client(cached[0].address, each).process(pixels, recipe, request_id=each) for each in transports)
+    assert first == second == preprocessing.process(pixels, recipe)
+    assert [(each.cached, each.transport, each.request_id) for each in (first, second)] == [
+        (False, transports[0], transports[0]),
+        (True, transports[1], transports[1]),
+    ]
+    assert (first.plan, "decode_seconds" in second.timings) == (second.plan, False)
+
+
+def test_whatever_could_change_the_result_is_in_the_key(cached, monkeypatch):
+    _, client, _ = cached
+    pixels, data = fresh(), media.video(np.stack([fresh(48, 64)] * 30))
+    other = pixels.copy()
+    other[3, 3, 0] ^= 1
+    requests = [(pixels, "frames", None), (other, "frames", None), (pixels.reshape(50, 40, 3), "frames", None)]
+    requests += [(pixels, "inkling", None), (pixels, recipes.inkling(resampler="torchvision"), None)]
+    requests += [
+        (data, CLIP, 1),
+        (data, CLIP, 2),
+        (data, recipes.frames(recipes.FrameSampling(4, "random_clip", seed=3)), None),
+    ]
+    for is_cached in (False, True):
+        for each, recipe, seed in requests:
+            result = client.process(each, recipe, seed=seed)
+            assert (result, result.cached) == (preprocessing.process(each, recipe, seed=seed), is_cached)
+    monkeypatch.setattr(_layout, "vector_kernels", lambda: None)
+    assert client.process(pixels, "inkling") == preprocessing.process(pixels, "inkling")
+
+
+def test_unseeded_sampling_is_never_cached(cached, model):
+    _, client, _ = cached
+    for recipe in (CLIP, recipes.from_pretrained(model("qwen2_vl"), sampling=CLIP.sampling)):
+        results = [client.process(media.clip(), recipe) for _ in range(4)]
+        assert ({result.cached for result in results}, len({result.plan.seed for result in results})) == ({False}, 4)
+
+
+def test_a_client_can_keep_out_of_it(cached):
+    server, client, _ = cached
+    apart, pixels = Client(server.address, cache=False), fresh()
+    assert [each.process(pixels, "frames").cached for each in (apart, client, apart, client)] == [
+        False,
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_client_cannot_change_what_another_is_given(cached):
+    server, client, _ = cached
+    pixels, others = fresh(), segments()
+    with Client(server.address, "shared_memory") as first:
+        first.process(pixels, "frames")
+        (path,) = (path for inode, path in segments().items() if inode not in others)
+        with Path(path).open("r+b") as segment:
+            assert segment.read() == pixels.tobytes()
+            segment.seek(0)
+            segment.write(bytes(pixels.size))
+    result = client.process(pixels, "frames")
+    assert (result.cached, np.array_equal(result["frames"], [pixels])) == (True, True)
+
+
+@contextmanager
+def while_the_worker_is_stopped(server):
+    server.workers[0].suspend()
+    try:
+        yield
+    finally:
+        server.workers[0].resume()
+
+
+@pytest.mark.parametrize("side", [40, 2500], ids=["small", "too large to keep"])
+def test_equal_requests_in_flight_are_computed_once(cached, side):
+    server, client, threads = cached
+    pixels, recipe, before = fresh(), recipes.frames(resize=recipes.Resize((side, side))), server.metrics()
+    client = Client(server.address, "stream")
+    with while_the_worker_is_stopped(server):
+        calls = [threads.submit(client.process, pixels, recipe) for _ in range(5)]
+        wait_until(lambda: server.metrics()["patchwire_calls_in_flight"] == 5)
+    assert [call.result() for call in calls] == [preprocessing.process(pixels, recipe)] * 5
+    counts = [server.metrics()[LOOKUPS.format(each)] - before[LOOKUPS.format(each)] for each in ("miss", "joined")]
+    assert (counts, client.process(pixels, recipe).cached) == ([1, 4], side == 40)
+
+
+def test_the_first_callers_deadline_and_file_name_are_not_shared(cached, tmp_path):
+    server, _, threads = cached
+    client, pixels = Client(server.address, "stream"), fresh()
+    with while_the_worker_is_stopped(server):
+        for name in ("mine", "yours"):
+            (tmp_path / name).write_bytes(b"<html>")
+        bad = [threads.submit(failure, client.process, tmp_path / name, "frames") for name in ("mine", "yours")]
+        wait_until(lambda: server.metrics()["patchwire_calls_in_flight"] == 2)
+        hasty = threads.submit(failure, client.process, pixels, "frames", timeout=1.5)
+        wait_until(lambda: server.metrics()["patchwire_calls_in_flight"] == 3)
+        patient = threads.submit(client.process, pixels, "frames")
+        assert hasty.result().code == "DEADLINE_EXCEEDED"
+    assert np.array_equal(patient.result()["frames"], [pixels])
+    assert [str(call.result()).partition(" is ")[0] for call in bad] == [
+        str(tmp_path / name) for name in ("mine", "yours")
+    ]
+
+
+def test_it_stays_within_its_bytes_and_drops_the_least_recently_used():
+    with served("--workers", 1, "--cache-bytes", "1MB") as (server, client, _):
+        for k in range(1, 30):
+            client.process(picture(200, 200, k), "frames")
+            assert client.process(picture(200, 200), "frames").cached == (k > 1)
+            assert server.metrics()["patchwire_cache_bytes"] <= 1_000_000
+        assert server.metrics()["patchwire_cache_bytes"] > 850_000
+        assert [client.process(picture(200, 200, k), "frames").cached for k in (29, 1)] == [True, False]
+
+
+def test_a_server_has_one_by_default_and_a_private_server_has_none():
+    with serve("--workers", 1, PATCHWIRE_CACHE_BYTES="") as server, Client(workers=1) as private:
+        assert (Client(server.address).info().limits["cache_bytes"] > 0, private.info().limits["cache_bytes"]) == (
+            True,
+            0,
+        )
