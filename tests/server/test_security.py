@@ -14,8 +14,9 @@ import pytest
 import trustme
 
 from patchwire.client import Client, Tls
-from patchwire.server import _logs, _security
-from patchwire.server._settings import Security
+from patchwire.server import logs
+from patchwire.server.security import warn_if_exposed
+from patchwire.server.settings import Security
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc
 from tests.support import floats, media, vectors
@@ -132,7 +133,7 @@ def test_a_private_server_ignores_what_is_set_for_another(monkeypatch):
     ],
 )
 def test_listening_beyond_loopback_unguarded_is_a_warning(caplog, address, security, words):
-    _security.warn_if_exposed([address], security)
+    warn_if_exposed([address], security)
     assert (bool(caplog.text), words in caplog.text) == (bool(words), True)
 
 
@@ -172,7 +173,7 @@ def test_an_exceptions_text_stays_out_of_the_log():
         raise ValueError("private bytes")
     except ValueError:
         record = logging.LogRecord("name", logging.ERROR, "", 0, "A job failed", (), sys.exc_info())
-    logged = json.loads(_logs._Formatter(is_json=True).format(record))
+    logged = json.loads(logs._Formatter(is_json=True).format(record))
     assert (logged["error"], __file__ in logged["traceback"][0], "private" in str(logged)) == (
         "ValueError",
         True,

@@ -7,7 +7,7 @@ import pytest
 
 from patchwire import recipes
 from patchwire.client import Client
-from patchwire.server._cgroups import usable_cores
+from patchwire.server.cgroups import usable_cores
 from tests.support import media, vectors
 from tests.support.servers import is_running, patchwire, serve
 

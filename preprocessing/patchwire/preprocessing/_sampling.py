@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing._limits import Limits
+from patchwire.preprocessing.job import Limits
 from patchwire.recipes import FrameSampling, Sampling
 
 Times = NDArray[np.float64]

@@ -9,11 +9,11 @@ from typing import Self
 from google.rpc import status_pb2
 
 from patchwire.errors import DeadlineExceeded, Unavailable
-from patchwire.server._link import ENDINGS, NEED, Kind
 from patchwire.server._memory import Need
 from patchwire.server._pool import Pool
 from patchwire.server._queue import Ticket
-from patchwire.server._worker_process import WorkerProcess
+from patchwire.server.worker.link import COST, Kind
+from patchwire.server.worker.process import WorkerProcess
 from patchwire.wire import error_from_status
 
 
@@ -52,12 +52,12 @@ class Assignment:
                 self._after_death(worker)
                 continue
             (kind, payload), self._was_heard = message, True
-            if kind in ENDINGS:
+            if kind in (Kind.LAST, Kind.ERROR):
                 self._queue.release_worker(self._ticket)
             if kind == Kind.ERROR:
                 raise error_from_status(status_pb2.Status.FromString(payload))
-            if kind == Kind.NEED:
-                self._answer(worker, self._ticket.need.covering(Need(*NEED.unpack(payload))))
+            if kind == Kind.ADMIT:
+                self._answer(worker, self._ticket.need.covering(Need(*COST.unpack(payload))))
             elif kind != Kind.ALIVE:
                 self._has_replied = True
                 return payload, kind == Kind.LAST

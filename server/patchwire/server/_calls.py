@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from google.rpc import status_pb2
 
 from patchwire.errors import DeadlineExceeded, PatchwireError, Unavailable
-from patchwire.server import _logs
+from patchwire.server import logs
 from patchwire.server._metrics import Metrics
-from patchwire.server._settings import Capacity
+from patchwire.server.settings import Capacity
 from patchwire.wire.messages import error_to_status
 
 _log = logging.getLogger(__name__)
@@ -109,13 +109,13 @@ class Calls:
         if _log.isEnabledFor(logging.INFO):
             # An error's message is left out, since it can name a file and quote its first bytes.
             facts = {"code": code, "reason": reason, "seconds": round(seconds, 6), "cached": call.is_cached}
-            _log.info("Call ended", extra=_logs.fields(request_id=call.request_id, method=method, **facts))
+            _log.info("Call ended", extra=logs.fields(request_id=call.request_id, method=method, **facts))
 
 
 def _report(failure: Exception, call: Call) -> tuple[str, str, status_pb2.Status]:
     call.request_id = call.request_id or secrets.token_hex(8)
     if not isinstance(failure, PatchwireError):
-        _log.error("A call failed", exc_info=failure, extra=_logs.fields(request_id=call.request_id))
+        _log.error("A call failed", exc_info=failure, extra=logs.fields(request_id=call.request_id))
         failure = PatchwireError(f"the server failed ({type(failure).__name__}): its log has the details")
     failure.request_id = call.request_id
     return failure.code, failure.reason, error_to_status(failure)

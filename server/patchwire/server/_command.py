@@ -12,11 +12,11 @@ import click
 
 from patchwire.errors import PatchwireError
 from patchwire.internal.credentials import read_tokens
-from patchwire.preprocessing._limits import Limits
-from patchwire.server import _logs
-from patchwire.server._cgroups import usable_cores, usable_memory
+from patchwire.preprocessing.job import Limits
+from patchwire.server import logs
 from patchwire.server._memory import default_budget
-from patchwire.server._settings import Capacity, Security, Settings
+from patchwire.server.cgroups import usable_cores, usable_memory
+from patchwire.server.settings import Capacity, Security, Settings
 
 _DEFAULTS = Limits()
 _MAX_CACHE_BYTES = 256 << 20
@@ -90,12 +90,12 @@ def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
 @_flag("--token", "Take only calls with this bearer token. Prefer the variable, which ps does not show.")
 @_file("--token-file", "The same for each line of this file.")
 @_word("--log-level", "The least severe messages to log.", "info", "debug", "warning", "error")
-@_flag("--log-format", "Of log lines.", type=click.Choice(_logs.FORMATS, False), show_default="text on a terminal")
+@_flag("--log-format", "Of log lines.", type=click.Choice(logs.FORMATS, False), show_default="text on a terminal")
 @click.option("--private-to", type=int, hidden=True)
 def serve(listen: tuple[str, ...], kernels: str, jpeg_decoder: str, **flags: Any) -> None:
     """Run the server until SIGINT or SIGTERM."""
     flags["log_format"] = flags["log_format"] or ("text" if sys.stderr.isatty() else "json")
-    _logs.configure(flags["log_level"], flags["log_format"])
+    logs.configure(flags["log_level"], flags["log_format"])
     # Workers inherit these, and read them as in-process preprocessing does.
     os.environ.update(PATCHWIRE_KERNELS=kernels, PATCHWIRE_JPEG_DECODER=jpeg_decoder)
     os.environ.pop("PATCHWIRE_TOKEN", None)

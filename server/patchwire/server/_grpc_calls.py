@@ -9,7 +9,7 @@ import grpc
 from google.rpc import code_pb2, status_pb2
 
 from patchwire.errors import DeadlineExceeded
-from patchwire.server import _security
+from patchwire.server import security
 from patchwire.server._calls import Call, Calls, Handler
 from patchwire.server._service import Service
 from patchwire.server._uploads import first_request
@@ -59,7 +59,7 @@ class _GrpcCall(Call):
 
     def require_credentials(self) -> None:
         if self._tokens:
-            _security.require_token(self._tokens, self._context.invocation_metadata() or ())
+            security.require_token(self._tokens, self._context.invocation_metadata() or ())
 
     async def read(self) -> Any:
         assert self._messages is not None

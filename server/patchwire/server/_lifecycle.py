@@ -17,7 +17,7 @@ import uvloop
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from patchwire.server import _heap, _logs, _security
+from patchwire.server import heap, logs, security
 from patchwire.server._addresses import bind
 from patchwire.server._cache import Cache
 from patchwire.server._calls import Calls
@@ -28,7 +28,7 @@ from patchwire.server._metrics import Metrics
 from patchwire.server._pool import Pool
 from patchwire.server._segments import LentSegments
 from patchwire.server._service import Service
-from patchwire.server._settings import Settings, WorkerSettings
+from patchwire.server.settings import Settings, WorkerSettings
 from patchwire.wire.segments import CAN_BE_SHARED, unix_path
 
 _log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ _GRPC_OPTIONS = (
 
 
 def run(settings: Settings) -> None:
-    _heap.keep_freed_memory()
+    heap.keep_freed_memory()
     logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_a_hang_up)
     # Each lent segment holds two descriptors, and the usual soft limit is 1024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -76,7 +76,7 @@ async def _serve(settings: Settings) -> None:
         _stop_with_parent(settings.private_to, stop)
 
     async with AsyncExitStack() as parts:
-        server, credentials = grpc.aio.server(options=_GRPC_OPTIONS), _security.credentials(settings.security)
+        server, credentials = grpc.aio.server(options=_GRPC_OPTIONS), security.credentials(settings.security)
         addresses = [
             parts.enter_context(bind(server, address, credentials, settings.socket_mode)) for address in settings.listen
         ]
@@ -96,7 +96,7 @@ async def _serve(settings: Settings) -> None:
         reflection.enable_server_reflection((SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME), server)
         if settings.metrics_listen:
             address = parts.enter_context(metrics.serving(settings.metrics_listen))
-            _log.info("Metrics are served", extra=_logs.fields(address=address))
+            _log.info("Metrics are served", extra=logs.fields(address=address))
         if settings.health_listen:
             await _serve_health(checks, settings, parts)
         gc.freeze()  # Without the modules to go through, a full collection is quick, and so comes sooner.
@@ -135,12 +135,12 @@ async def _serve_health(checks: object, settings: Settings, parts: AsyncExitStac
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     await server.start()
     parts.push_async_callback(server.stop, 0)
-    _log.info("Health is served", extra=_logs.fields(address=address))
+    _log.info("Health is served", extra=logs.fields(address=address))
 
 
 async def _drain(calls: Calls, settings: Settings) -> None:
     """The port stays open meanwhile, so that a health check reads NOT_SERVING and not a refusal."""
-    _log.info("Draining", extra=_logs.fields(calls=calls.in_flight))
+    _log.info("Draining", extra=logs.fields(calls=calls.in_flight))
     await asyncio.sleep(settings.drain_delay_seconds)
     calls.is_draining, deadline = True, time.monotonic() + settings.drain_seconds
     while calls.in_flight and time.monotonic() < deadline:
@@ -163,7 +163,7 @@ def _announce(addresses: list[str], pools: list[Pool], settings: Settings) -> No
         _log.info("The C kernels are not in use: Pillow and NumPy give the same bytes, more slowly")
     if found.jpeg_decoder == "pillow":
         _log.info("libturbojpeg is not in use: Pillow gives the same bytes, more slowly")
-    _security.warn_if_exposed(addresses, settings.security)
+    security.warn_if_exposed(addresses, settings.security)
     # The one line on standard output. Whoever starts a server can wait for it.
     with suppress(BrokenPipeError):
         print("patchwire is listening on", " ".join(addresses), flush=True)

@@ -7,12 +7,12 @@ from typing import Self
 from google.rpc import status_pb2
 
 from patchwire.errors import FailedPrecondition
-from patchwire.server._link import ENDINGS, Kind
 from patchwire.server._memory import Memory, Need
 from patchwire.server._queue import Queue, Ticket
-from patchwire.server._settings import Capacity, WorkerSettings
 from patchwire.server._tasks import Tasks
-from patchwire.server._worker_process import WorkerProcess
+from patchwire.server.settings import Capacity, WorkerSettings
+from patchwire.server.worker.link import Kind
+from patchwire.server.worker.process import WorkerProcess
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import error_from_status
 
@@ -58,7 +58,7 @@ class Pool:
         worker.send(Kind.CANCEL)
         try:
             async with asyncio.timeout(_CANCEL_GRACE_SECONDS):
-                while (message := await worker.inbox.get()) and message[0] not in ENDINGS:
+                while (message := await worker.inbox.get()) and message[0] not in (Kind.LAST, Kind.ERROR):
                     pass
         except TimeoutError:
             worker.kill()

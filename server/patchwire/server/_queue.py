@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from patchwire.errors import ResourceExhausted
 from patchwire.server._memory import Memory, Need
-from patchwire.server._worker_process import WorkerProcess
+from patchwire.server.worker.process import WorkerProcess
 
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.05, 5.0
 _numbers = itertools.count()

@@ -10,11 +10,11 @@ from patchwire.errors import FailedPrecondition
 from patchwire.server._assignment import Assignment, Order
 from patchwire.server._cache import Cache, Entry
 from patchwire.server._calls import Call
-from patchwire.server._link import Kind
 from patchwire.server._metrics import Metrics
 from patchwire.server._outlets import Outlet, SharedOutlet, StreamOutlets, send_chunks
 from patchwire.server._pool import Pool
 from patchwire.server._segments import LentSegments
+from patchwire.server.worker.link import Kind
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import sent_tensors
 

@@ -7,17 +7,17 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing._limits import Limits
+from patchwire.preprocessing.job import Limits
 from patchwire.recipes import PRESETS
 from patchwire.server import _cache
 from patchwire.server._assignment import Assignment, Order
 from patchwire.server._calls import Call
-from patchwire.server._link import Kind
 from patchwire.server._metrics import Metrics
 from patchwire.server._pool import Pool
 from patchwire.server._replies import Replies
 from patchwire.server._segments import LentSegments
 from patchwire.server._uploads import Uploads
+from patchwire.server.worker.link import Kind
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.direct import MAX_MEDIA_BYTES
 from patchwire.wire.messages import packing_from_message, upload_bytes

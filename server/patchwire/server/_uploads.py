@@ -8,7 +8,7 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import IO, Any
 
 from patchwire.errors import InvalidArgument, ResourceExhausted
-from patchwire.preprocessing._limits import Limits
+from patchwire.preprocessing.job import Limits
 from patchwire.server._calls import Call
 from patchwire.server._pool import Pool
 from patchwire.v1 import preprocessing_pb2 as pb

@@ -13,7 +13,7 @@ from patchwire.cli._measuring import peak_megabytes
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing import _chain
 from patchwire.preprocessing.job import Job
-from patchwire.server._cgroups import usable_memory
+from patchwire.server.cgroups import usable_memory
 from tests.support import media
 from tests.support.calls import PIXELS, failure
 from tests.support.media import png_header

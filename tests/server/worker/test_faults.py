@@ -10,10 +10,10 @@ import pytest
 from patchwire import recipes
 from patchwire.client import AsyncClient, Client
 from patchwire.errors import PatchwireError
-from patchwire.preprocessing._limits import Limits
-from patchwire.server._link import Kind
-from patchwire.server._settings import WorkerSettings
-from patchwire.server._worker_process import WorkerProcess
+from patchwire.preprocessing.job import Limits
+from patchwire.server.settings import WorkerSettings
+from patchwire.server.worker.link import Kind
+from patchwire.server.worker.process import WorkerProcess
 from tests.support import media
 from tests.support.calls import PIXELS, SLOW, works
 from tests.support.servers import hard_at_work, is_running, serve, wait_until

@@ -16,12 +16,11 @@ from PIL import Image
 from patchwire.errors import PatchwireError
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode import jpeg
-from patchwire.server import _heap, _logs
-from patchwire.server._link import Kind
-from patchwire.server._settings import WorkerSettings
+from patchwire.server import heap, logs
+from patchwire.server.settings import WorkerSettings
 from patchwire.server.worker._jobs import Worker
-from patchwire.server.worker._link import ServerLink
 from patchwire.server.worker._reducer import Reducer
+from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import error_to_status
 
@@ -40,7 +39,7 @@ def _abilities(reducer: Reducer) -> pb.InfoResponse:
 def _silence_libraries(settings: WorkerSettings) -> None:
     """Decoders write what they find in a file to standard error, so the log moves to a descriptor of its own."""
     log = os.fdopen(os.dup(2), "w")
-    _logs.configure(settings.log_level, settings.log_format, log)
+    logs.configure(settings.log_level, settings.log_format, log)
     with Path(os.devnull).open("w") as nowhere:
         os.dup2(nowhere.fileno(), 2)
 
@@ -53,7 +52,7 @@ def main(messages_fd: str, descriptors_fd: str, settings_json: str) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     with suppress(OSError):  # If memory does run out, the kernel is to take a worker and not the server.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    _heap.keep_freed_memory()
+    heap.keep_freed_memory()
     Image.MAX_IMAGE_PIXELS = None  # The server's own limit stands in for it.
     warnings.filterwarnings("ignore", module="PIL")  # Remarks on a client's metadata are not for the log.
 

@@ -11,13 +11,11 @@ from patchwire import recipes
 from patchwire.errors import PatchwireError, ResourceExhausted
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing import _chain, _samples, _scratch
-from patchwire.preprocessing._limits import Limits
-from patchwire.preprocessing.job import Job, Work
-from patchwire.server import _heap, _logs
-from patchwire.server._link import Kind
-from patchwire.server.worker._link import ServerLink
+from patchwire.preprocessing.job import Job, Limits, Work
+from patchwire.server import heap, logs
 from patchwire.server.worker._output import Mappings, Output
 from patchwire.server.worker._reducer import Reducer
+from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import error_to_status, media_from_message, packing_from_message, plan_to_message
 from patchwire.wire.recipes import pair_recipe_from_message, requested_recipe
@@ -83,7 +81,7 @@ class Worker:
 
     def _reduce(self, request: pb.Reduction, upload: IO[bytes], output: Output) -> bytes:
         packing = packing_from_message(request)
-        self._link.reserve(packing.largest_batch_bytes * (2 if packing.is_batched else 1), is_long=True)
+        self._link.admit(packing.largest_batch_bytes * (2 if packing.is_batched else 1), is_long=True)
         results = self._reducer.run(upload, packing, Work(allocate=output.allocate, checkpoint=self._link.checkpoint))
         return output.send(results, request.request_id, is_batched=packing.is_batched)
 
@@ -96,14 +94,14 @@ class Worker:
 
     def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
         seed = request.seed if request.HasField("seed") else None
-        return Job(recipe, seed, self._limits, checkpoint=self._link.checkpoint, reserve=self._link.reserve)
+        return Job(recipe, seed, self._limits, checkpoint=self._link.checkpoint, reserve=self._link.admit)
 
     def _give_memory_back(self) -> None:
         self._mappings.clear()
         _scratch.release()
         self._reducer.release()
         gc.collect()
-        _heap.return_freed_memory()
+        heap.return_freed_memory()
 
 
 def _source(media: pb.Media, uploads: Iterator[IO[bytes]], name: str = "") -> Payload:
@@ -116,5 +114,5 @@ def _as_reported(error: Exception, request_id: str) -> PatchwireError:
         return error
     if isinstance(error, MemoryError):
         return ResourceExhausted("the worker ran out of memory: try again, or ask for less", "OUT_OF_MEMORY")
-    _log.error("A job failed", exc_info=error, extra=_logs.fields(request_id=request_id))
+    _log.error("A job failed", exc_info=error, extra=logs.fields(request_id=request_id))
     return PatchwireError(f"the worker failed ({type(error).__name__}): the server's log has the details")

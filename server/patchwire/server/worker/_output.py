@@ -10,8 +10,7 @@ import numpy as np
 from patchwire.errors import ResourceExhausted
 from patchwire.preprocessing.job import Tensors
 from patchwire.results import Result, TensorSpec
-from patchwire.server._link import Kind
-from patchwire.server.worker._link import ServerLink
+from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import plan_to_message, tensor_to_message
 from patchwire.wire.segments import MAX_KEPT_BYTES, Segment, aligned_offsets

@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from patchwire.errors import FailedPrecondition, Unauthenticated
-from patchwire.server._settings import Security
+from patchwire.server.settings import Security
 from patchwire.wire.segments import unix_path
 
 _log = logging.getLogger(__name__)

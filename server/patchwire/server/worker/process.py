@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from patchwire.server._link import NOTICES, PREFIX, Kind
-from patchwire.server._settings import WorkerSettings
+from patchwire.server.settings import WorkerSettings
+from patchwire.server.worker.link import SEGMENT_ID, Kind
+from patchwire.wire.framing import HEADER, FrameBuffer
 
 _SEND_BUFFER_BYTES = 4 << 20
 
@@ -20,7 +21,7 @@ class WorkerProcess(asyncio.Protocol):
     def __init__(self, process: "subprocess.Popen[bytes]", descriptors: socket.socket) -> None:
         self._process, self._descriptors = process, descriptors
         self._transport: asyncio.Transport
-        self._unread = bytearray()
+        self._unread = FrameBuffer()
         self.hung_up = asyncio.Event()
         self.inbox: asyncio.Queue[tuple[Kind, bytes] | None] = asyncio.Queue()
         """Its messages, then None once it is gone."""
@@ -63,20 +64,16 @@ class WorkerProcess(asyncio.Protocol):
             self.left_input_unread = True
             return
         try:
-            if kind not in NOTICES:
-                socket.send_fds(self._descriptors, [b"\0"], fds)
+            if kind < Kind.RELEASE:
+                socket.send_fds(self._descriptors, [SEGMENT_ID.pack(segment_id)], fds)
         except ConnectionError:
             self.left_input_unread = True
-        self._transport.writelines((PREFIX.pack(kind, segment_id, len(payload)), payload))
+        self._transport.writelines((HEADER.pack(kind, len(payload)), payload))
 
     def data_received(self, data: bytes) -> None:
-        self._unread += data
-        while len(self._unread) >= PREFIX.size:
-            kind, _, length = PREFIX.unpack_from(self._unread)
-            if len(self._unread) < (end := PREFIX.size + length):
-                return
-            self.inbox.put_nowait((Kind(kind), bytes(self._unread[PREFIX.size : end])))
-            del self._unread[:end]
+        self._unread.feed(data)
+        while frame := self._unread.pop():
+            self.inbox.put_nowait((Kind(frame[0]), frame[1]))
 
     def connection_lost(self, error: Exception | None) -> None:
         # A socket closed with input still in it gives a reset instead of an end.

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from patchwire.preprocessing._limits import Limits
+from patchwire.preprocessing.job import Limits
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,121 @@
+"""What the server and a worker say to each other, and the worker's end of that link.
+
+Messages are frames on a stream socket. Ahead of each job, a datagram carries the id of its output segment, and its
+descriptors: that segment, then its uploads. Output never passes through either socket.
+"""
+
+import enum
+import select
+import socket
+import struct
+import time
+
+from patchwire.errors import Cancelled
+from patchwire.server.settings import WorkerSettings
+from patchwire.wire.framing import pack, read_frame
+
+SEGMENT_ID = struct.Struct("<Q")
+"""A job's datagram. It is 0 for a job with no output segment."""
+COST = struct.Struct("<Q?")
+"""The payload of Kind.ADMIT: bytes of memory, and whether the job is long."""
+
+_MAX_DESCRIPTORS = 8
+
+
+class Kind(enum.IntEnum):
+    # To a worker.
+    PROCESS = enum.auto()
+    PLAN = enum.auto()
+    SAMPLE = enum.auto()
+    REDUCE = enum.auto()
+    RELEASE = enum.auto()
+    """The oldest batch has been read, so its memory may be written again."""
+    GRANT = enum.auto()
+    CANCEL = enum.auto()
+
+    # From a worker.
+    READY = enum.auto()
+    ALIVE = enum.auto()
+    ADMIT = enum.auto()
+    """The worker waits for GRANT or CANCEL."""
+    BATCH = enum.auto()
+    LAST = enum.auto()
+    ERROR = enum.auto()
+
+
+_NOTICES = (Kind.RELEASE, Kind.GRANT, Kind.CANCEL)
+"""Whatever else goes to a worker is a job."""
+
+
+class ServerLink:
+    """The process exits when the server has gone."""
+
+    def __init__(self, messages: socket.socket, descriptors: socket.socket, settings: WorkerSettings) -> None:
+        self._messages, self._descriptors, self._settings = messages, descriptors, settings
+        self._granted, self._next_heartbeat = (0, False), 0.0
+        self._poll = select.poll()
+        self._poll.register(messages, select.POLLIN)
+        self._unreleased_batches = 0
+
+    def wait_for_job(self, seconds: float) -> bool:
+        while self._poll.poll(seconds * 1000):
+            if self._read(1, socket.MSG_PEEK)[0] not in _NOTICES:
+                return True
+            read_frame(self._read)  # Too late for the job that it was about.
+        return False
+
+    def next_job(self) -> tuple[Kind, bytes, int, list[int]]:
+        """Its kind, its request, the id of its output segment, and its descriptors."""
+        while (frame := read_frame(self._read))[0] in _NOTICES:
+            pass
+        self._unreleased_batches, self._granted = 0, (0, False)
+        self._next_heartbeat = time.monotonic() + self._settings.heartbeat_seconds
+        datagram, fds, _, _ = socket.recv_fds(self._descriptors, SEGMENT_ID.size, _MAX_DESCRIPTORS)
+        return Kind(frame[0]), frame[1], SEGMENT_ID.unpack(datagram)[0], fds
+
+    def send(self, kind: Kind, payload: bytes) -> None:
+        self._unreleased_batches += kind == Kind.BATCH
+        try:
+            self._messages.sendall(pack(kind, payload))
+        except OSError:
+            raise SystemExit from None
+
+    def admit(self, memory_bytes: int, is_long: bool) -> None:
+        """Returns once the job may go on. If it has to wait, the server cancels it and starts it over later."""
+        asked_bytes = min(memory_bytes, 2**63) if memory_bytes > self._settings.allowance_bytes else 0
+        granted_bytes, was_long = self._granted
+        if (cost := (max(asked_bytes, granted_bytes), is_long or was_long)) != self._granted:
+            self.send(Kind.ADMIT, COST.pack(*cost))
+            while self._take_notice() != Kind.GRANT:
+                pass
+            self._granted = cost
+
+    def checkpoint(self) -> None:
+        """Shows the server that the job is not hung, and raises if it was cancelled."""
+        if (now := time.monotonic()) > self._next_heartbeat:
+            self._next_heartbeat = now + self._settings.heartbeat_seconds
+            self.send(Kind.ALIVE, b"")
+        while self._poll.poll(0):
+            self._take_notice()
+
+    def wait_for_release(self, max_unreleased: int) -> None:
+        while self._unreleased_batches > max_unreleased:
+            self._take_notice()
+
+    def _take_notice(self) -> int:
+        if (kind := read_frame(self._read)[0]) == Kind.CANCEL:
+            raise Cancelled("the call was cancelled")
+        self._unreleased_batches -= kind == Kind.RELEASE
+        return kind
+
+    def _read(self, length: int, flags: int = socket.MSG_WAITALL) -> bytes:
+        data = b""
+        while len(data) < length:
+            try:
+                part = self._messages.recv(length - len(data), flags)
+            except OSError:
+                part = b""
+            if not part:
+                raise SystemExit
+            data += part
+        return data
