@@ -1,0 +1,100 @@
+"""Today's code gives what the release did. record.py makes the recordings, and only the release may."""
+
+import json
+
+import grpc
+import pytest
+from google.protobuf import descriptor_pb2, text_format
+
+from patchwire import preprocessing, recipes, wire
+from patchwire.v1 import preprocessing_pb2, recipe_pb2
+from tests.compatibility import cases
+from tests.compatibility.cases import recorded
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    return cases.all_recipes(tmp_path_factory.mktemp("models"))
+
+
+def part_of(found, released):
+    """`found` without the keys that have been added since the release."""
+    if isinstance(found, dict) and isinstance(released, dict):
+        return {key: part_of(value, released[key]) for key, value in found.items() if key in released}
+    if isinstance(found, list) and isinstance(released, list) and len(found) == len(released):
+        return [*map(part_of, found, released)]
+    return found
+
+
+def test_every_case_is_recorded(built):
+    assert [f"{name} {source}" for name, (_, inputs) in built.items() for source in inputs] == [*recorded("results")]
+    assert sorted(path.name for path in cases.RECORDED.glob("files/*")) == [*recorded("files")]
+
+
+@pytest.mark.parametrize("name", recorded("recipes"))
+def test_a_recipe_keeps_its_fingerprint_file_and_message(name, built, tmp_path):
+    (recipe, _), released = built[name], recorded("recipes")[name]
+    assert recipe.fingerprint == released["fingerprint"]
+
+    # The release refuses a key that it does not know, so what it could read must not gain one.
+    recipes.save(recipe, tmp_path / "today.json")
+    assert json.loads((tmp_path / "today.json").read_text()) == released["file"]
+    for form, text in (("json", json.dumps(released["file"])), ("toml", cases.as_toml(released["file"]))):
+        (tmp_path / f"released.{form}").write_text(text)
+        assert recipes.load(tmp_path / f"released.{form}") == recipe
+
+    message = text_format.Parse(released["message"], cases.released_message("Recipe")())
+    assert type(message).FromString(wire.recipe_to_message(recipe).SerializeToString()) == message
+    assert wire.recipe_from_message(recipe_pb2.Recipe.FromString(message.SerializeToString())) == recipe
+
+
+@pytest.mark.parametrize("name", recorded("files"))
+def test_a_file_written_by_hand_means_what_it_did(name):
+    recipe, released = recipes.load(cases.RECORDED / "files" / name), recorded("files")[name]
+    assert cases.as_json(recipes.to_dict(recipe)) == released["file"]
+    assert recipe.fingerprint == released["fingerprint"]
+
+
+@pytest.mark.parametrize("case", recorded("results"))
+def test_a_recipe_keeps_its_plan_and_its_bytes(case, built):
+    name, source = case.split()
+    assert cases.outcome(preprocessing, built[name][0], source) == recorded("results")[case]
+
+
+def test_the_sdk_gets_what_the_released_one_did(each_transport, tmp_path):
+    assert cases.outcomes(each_transport, tmp_path) == recorded("results")
+    assert cases.other_outcomes(each_transport, tmp_path) == recorded("calls")
+    assert cases.uploads(each_transport) == recorded("uploads")
+
+
+@pytest.mark.parametrize("name", recorded("exchanges"))
+def test_a_released_request_gets_the_released_reply(name, server, client):
+    method, requests, reply = recorded("exchanges")[name].values()
+    if 'name: "ycbcr"' in reply[0] and client.info().jpeg_decoder != "turbojpeg":
+        pytest.skip("the YCbCr route needs libturbojpeg")
+    with grpc.insecure_channel(server.address) as channel:
+        call = channel.stream_stream(f"/patchwire.v1.PreprocessingService/{method}")
+        for _ in ("computed", "perhaps cached"):
+            responses = call(cases.request_bytes(method, text) for text in requests)
+            assert cases.reply_record(method, responses) == reply
+
+
+def test_the_command_line_saves_what_it_did(server, tmp_path):
+    found = cases.saved_outputs(server.address, tmp_path)
+    assert {name: list(each["tensors"]) for name, each in found.items()} == {
+        name: list(each["tensors"]) for name, each in recorded("saved").items()
+    }
+    assert part_of(found, recorded("saved")) == recorded("saved")
+
+
+@pytest.mark.parametrize("today", [recipe_pb2.DESCRIPTOR, preprocessing_pb2.DESCRIPTOR], ids=lambda file: file.name)
+def test_every_released_field_keeps_its_number_and_type(today):
+    def fields(file):
+        proto = descriptor_pb2.FileDescriptorProto.FromString(file.serialized_pb)
+        return {
+            (message.name, field.name, field.number, field.type, field.type_name, field.label, field.proto3_optional)
+            for message in proto.message_type
+            for field in message.field
+        }
+
+    assert fields(cases.released_protocol().FindFileByName(today.name)) - fields(today) == set()

@@ -1,0 +1,75 @@
+"""The released SDK calls today's server, and today's SDK the released server."""
+
+import json
+import subprocess
+
+import pytest
+
+from patchwire import recipes
+from patchwire.client import Client
+from tests.compatibility import cases
+from tests.compatibility.cases import recorded
+from tests.support import release
+from tests.support.relay import relay
+from tests.support.servers import serve
+
+pytestmark = pytest.mark.slow
+TRANSPORTS = ("shared_memory", "stream")
+
+
+@pytest.fixture(scope="module")
+def released_python():
+    try:
+        return release.python()
+    except release.NoHistory as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="module")
+def released_server(released_python):
+    with serve("--workers", 1, python=released_python, PATCHWIRE_CACHE_BYTES="64Mi") as running:
+        yield running
+
+
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def report(request, released_python, server, tmp_path_factory):
+    arguments = [server.address, request.param, tmp_path_factory.mktemp("models")]
+    command = [released_python, "-m", "tests.compatibility.released_sdk", *arguments]
+    done = subprocess.run(command, cwd=release.ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout) | {"asked_for": request.param}
+
+
+def require_both_routes(client):
+    if (client.info().kernels, client.info().jpeg_decoder) != ("avx2", "turbojpeg"):
+        pytest.skip("the pixel route needs AVX2, and the YCbCr route libturbojpeg too")
+
+
+def test_the_released_sdk_gets_the_same_from_todays_server(report):
+    for name in ("results", "calls", "uploads"):
+        assert report[name] == recorded(name)
+    assert report["transport"] == report["asked_for"]
+    assert {"inkling", "frames"} <= set(report["presets"])
+
+
+def test_the_released_sdk_is_still_sent_pixels_and_ycbcr(report, client):
+    require_both_routes(client)
+    assert report["routes"] == ["pixels", "ycbcr"]
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_todays_sdk_gets_the_same_from_the_released_server(transport, released_server, tmp_path):
+    with Client(released_server.address, transport) as client:
+        assert cases.outcomes(client, tmp_path) == recorded("results")
+        assert cases.other_outcomes(client, tmp_path) == recorded("calls")
+        assert cases.uploads(client) == recorded("uploads")
+        again = client.process(cases.media(cases.PHOTO), recipes.inkling(), seed=cases.SEED)
+        assert (again.transport, again.cached) == (transport, True)
+
+
+def test_todays_sdk_takes_pixels_and_ycbcr_from_the_released_server(released_server):
+    with relay(released_server.address) as (proxy, seen), Client(proxy, "stream") as client:
+        require_both_routes(client)
+        for recipe in (recipes.inkling(), recipes.inkling(scale=None), recipes.frames()):
+            client.process(cases.media(cases.PHOTO), recipe)
+    assert [cases.route(each) for each in seen if each.method == "Process"] == ["pixels", "ycbcr", "tensor"]
