@@ -6,16 +6,21 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define INLINE __attribute__((always_inline)) static inline
+
 #if defined(__x86_64__) && defined(__GNUC__)
 #define HAVE_AVX2 1
 #define AVX2 __attribute__((target("avx2,f16c")))
-#define AVX2_INLINE AVX2 __attribute__((always_inline)) static inline
+#define AVX2_INLINE AVX2 INLINE
 #include <immintrin.h>
 #else
 #define HAVE_AVX2 0
 #endif
 
 enum { CHANNELS = 3, CACHE_LINE = 64 };
+
+/* A channel's table has an entry for each byte, and then one for what lies outside the picture. */
+enum { PADDING = 256, TABLE_ENTRIES };
 
 typedef enum { LEVEL_PORTABLE, LEVEL_AVX2 } Level;
 
@@ -81,11 +86,9 @@ void read_ycbcr_row(const Ycbcr *picture, ptrdiff_t y, Level level);
 
 /* patchify.c */
 
-enum { PADDING = 256 };
-
 typedef struct {
     /* The definition: each channel's bfloat16 for each byte, and for PADDING. */
-    uint16_t table[CHANNELS][PADDING + 1];
+    uint16_t table[CHANNELS][TABLE_ENTRIES];
     /* A shortcut, byte * slope + offset, taken only if it reproduces the whole table. */
     float slope[CHANNELS], offset[CHANNELS];
 } Conversion;
@@ -100,17 +103,17 @@ void patchify(Picture source, const Ycbcr *planes, Patches patches, const Conver
 
 /* planes.c */
 
-/* A picture is rows by columns of groups, each of them down by across tiles. A tile is one contiguous
- * plane [height][width] for each channel and copy. Strides are in bytes. */
+/* Rows by columns of groups, each of them down by across tiles. A tile is height by width values for each
+ * channel and copy. Strides are in bytes and may be negative. */
 typedef struct {
     uint8_t *values;
     ptrdiff_t value_bytes;
     ptrdiff_t counts[4], strides[4]; /* Rows, columns, down, across. */
     ptrdiff_t channel_stride, copies, copy_stride;
-    ptrdiff_t height, width;
+    ptrdiff_t height, row_stride, width, pixel_stride;
 } Tiles;
 
-/* `table` is [CHANNELS][256] values. */
+/* `table` is [CHANNELS][TABLE_ENTRIES] values. The picture lies at the tiles' top left, and the rest is padding. */
 void to_planes(Picture source, const Tiles *tiles, const uint8_t *table, Level level);
 
 /* reduce.c */

@@ -163,11 +163,10 @@ static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(ok, &source_view, &target_view);
 }
 
-static bool are_tiles_of(const Py_buffer *view, Picture source) {
-    const Py_ssize_t *shape = view->shape, *strides = view->strides, size = view->itemsize;
+static bool are_tiles_over(const Py_buffer *view, Picture source) {
+    const Py_ssize_t *shape = view->shape, size = view->itemsize;
     return view->ndim == 8 && view->len > 0 && (size == 1 || size == 2 || size == 4) && shape[4] == CHANNELS &&
-           shape[0] * shape[2] * shape[6] == source.height && shape[1] * shape[3] * shape[7] == source.width &&
-           (shape[7] == 1 || strides[7] == size) && (shape[6] == 1 || strides[6] == size * shape[7]);
+           shape[0] * shape[2] * shape[6] >= source.height && shape[1] * shape[3] * shape[7] >= source.width;
 }
 
 static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -180,13 +179,13 @@ static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) 
     Picture source;
     bool ok = check_level(level) && get_picture(from, 0, true, &source_view, &source) &&
               PyObject_GetBuffer(to, &target_view, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
-              require(are_tiles_of(&target_view, source), "planes must be tiles of the picture, each contiguous") &&
-              require(table_bytes == CHANNELS * 256 * target_view.itemsize, "the table must be [3, 256] values");
+              require(are_tiles_over(&target_view, source), "planes must be tiles that cover the picture") &&
+              require(table_bytes == CHANNELS * TABLE_ENTRIES * target_view.itemsize, "the table must be [3, 257]");
     if (ok) {
         const Py_ssize_t *shape = target_view.shape, *strides = target_view.strides;
         const Tiles tiles = {target_view.buf, target_view.itemsize, {shape[0], shape[1], shape[2], shape[3]},
                              {strides[0], strides[1], strides[2], strides[3]}, strides[4], shape[5], strides[5],
-                             shape[6], shape[7]};
+                             shape[6], strides[6], shape[7], strides[7]};
         Py_BEGIN_ALLOW_THREADS
         to_planes(source, &tiles, (const uint8_t *)table, (Level)level);
         Py_END_ALLOW_THREADS

@@ -1,63 +1,141 @@
-/* Cuts a picture into tiles, and each tile into three planes, converting its bytes by a table. For floats,
- * memory is the limit, so only raw bytes have a vector version. */
+/* Cuts a picture into tiles, converting its bytes by a table. For floats, memory is the limit, so only raw bytes
+ * have a vector version. The helpers are inlined for each size of value and each usual order of axes, so that
+ * their copies become single moves. */
 #include <string.h>
 
 #include "kernels.h"
 
-/* One row of a tile. Its three planes lie `stride` apart. */
-typedef void Split(uint8_t *values, ptrdiff_t stride, const uint8_t *pixels, ptrdiff_t width, const uint8_t *table,
-                   size_t size);
+enum { SMALL_TILE_BYTES = 32 << 10 };
 
-static inline void split_portable(uint8_t *restrict values, ptrdiff_t stride, const uint8_t *restrict pixels,
-                                  ptrdiff_t width, const uint8_t *restrict table, size_t size) {
-    for (ptrdiff_t x = 0; x < width; x++, pixels += CHANNELS, values += size)
-        for (size_t c = 0; c < CHANNELS; c++)
-            memcpy(values + (ptrdiff_t)c * stride, table + (c * 256 + pixels[c]) * size, size);
+/* In bytes: the size of a value, and the way from it to the next channel's and to the next pixel's. */
+typedef struct {
+    size_t size;
+    ptrdiff_t channel, pixel;
+} Steps;
+
+/* Writes one row of a tile. */
+typedef void Convert(uint8_t *values, Steps steps, const uint8_t *pixels, ptrdiff_t width, const uint8_t *table);
+
+INLINE void put(uint8_t *restrict values, Steps steps, size_t channel, size_t entry, const uint8_t *restrict table) {
+    memcpy(values + (ptrdiff_t)channel * steps.channel, table + (channel * TABLE_ENTRIES + entry) * steps.size,
+           steps.size);
 }
 
-/* These two are inlined for each size of value, so that the copies become single moves. */
-__attribute__((always_inline)) static inline void fill(Picture source, ptrdiff_t top, ptrdiff_t left, uint8_t *tile,
-                                                       const Tiles *tiles, const uint8_t *table, size_t size,
-                                                       Split split) {
-    const ptrdiff_t height = tiles->height, width = tiles->width, plane_stride = tiles->channel_stride;
-    /* Small tiles lie one after another, and their rows are too short for the processor to read ahead. */
-    const uint8_t *next = tile + tiles->strides[3];
-    const ptrdiff_t share = tiles->counts[3] > 1 ? tiles->strides[3] / height : 0;
+static inline void convert_portable(uint8_t *restrict values, Steps steps, const uint8_t *restrict pixels,
+                                    ptrdiff_t width, const uint8_t *restrict table) {
+    for (ptrdiff_t x = 0; x < width; x++, pixels += CHANNELS, values += steps.pixel)
+        for (size_t c = 0; c < CHANNELS; c++) put(values, steps, c, pixels[c], table);
+}
+
+/* For interleaved bytes and a table that changes nothing. */
+static inline void copy_raw(uint8_t *values, Steps steps, const uint8_t *pixels, ptrdiff_t width,
+                            const uint8_t *table) {
+    (void)steps, (void)table;
+    memmove(values, pixels, (size_t)width * CHANNELS);
+}
+
+static bool is_raw(const Tiles *tiles, const uint8_t *table) {
+    if (tiles->value_bytes != 1) return false;
+    uint8_t changes = 0;
+    for (int c = 0; c < CHANNELS; c++)
+        for (int byte = 0; byte < PADDING; byte++) changes |= (uint8_t)(table[c * TABLE_ENTRIES + byte] ^ byte);
+    return !changes;
+}
+
+static bool is_planar(const Tiles *tiles) { return tiles->pixel_stride == tiles->value_bytes; }
+
+static bool is_interleaved(const Tiles *tiles) {
+    return tiles->channel_stride == tiles->value_bytes && tiles->pixel_stride == CHANNELS * tiles->value_bytes;
+}
+
+/* How much of the next tile to prefetch with each row: the rows of small tiles are too short for the processor to
+ * read ahead. `next` becomes the way to that tile. */
+static ptrdiff_t prefetched_bytes(const Tiles *tiles, ptrdiff_t *next) {
+    *next = 0;
+    for (int axis = 0; axis < 4; axis++)
+        if (tiles->counts[axis] > 1) *next = tiles->strides[axis];
+    return *next <= SMALL_TILE_BYTES ? *next / tiles->height : 0;
+}
+
+/* Fills one copy of the tile whose corner is at (top, left). */
+INLINE void fill(Picture source, ptrdiff_t top, ptrdiff_t left, uint8_t *tile, const Tiles *tiles, ptrdiff_t next,
+                 ptrdiff_t share, const uint8_t *table, Steps steps, Convert convert) {
+    const ptrdiff_t width = smaller(tiles->width, source.width - left);
+    const ptrdiff_t height = width > 0 ? smaller(tiles->height, source.height - top) : 0;
     for (ptrdiff_t y = 0; y < height; y++) {
         const uint8_t *pixels = row_of(source, top + y) + left * CHANNELS;
         __builtin_prefetch(pixels + 2 * CACHE_LINE);
-        for (ptrdiff_t i = 0; i < share; i += CACHE_LINE) __builtin_prefetch(next + y * share + i, 1);
-        split(tile + y * width * (ptrdiff_t)size, plane_stride, pixels, width, table, size);
+        for (ptrdiff_t i = 0; i < share; i += CACHE_LINE) __builtin_prefetch(tile + next + y * share + i, 1);
+        convert(tile + y * tiles->row_stride, steps, pixels, width, table);
     }
-    for (int c = 0; c < CHANNELS; c++)
-        for (ptrdiff_t copy = 1; copy < tiles->copies; copy++)
-            memcpy(tile + c * plane_stride + copy * tiles->copy_stride, tile + c * plane_stride,
-                   (size_t)(height * width) * size);
+    if (height == tiles->height && width == tiles->width) return;
+    for (ptrdiff_t y = 0; y < tiles->height; y++)
+        for (ptrdiff_t x = y < height ? width : 0; x < tiles->width; x++)
+            for (size_t c = 0; c < CHANNELS; c++)
+                put(tile + y * tiles->row_stride + x * steps.pixel, steps, c, PADDING, table);
 }
 
-__attribute__((always_inline)) static inline void fill_all(Picture source, const Tiles *tiles, const uint8_t *table,
-                                                           size_t size, Split split) {
-    const ptrdiff_t *counts = tiles->counts, *strides = tiles->strides;
+INLINE void fill_all(Picture source, const Tiles *given, const uint8_t *table, Steps steps, Convert convert) {
+    const Tiles tiles = *given; /* No store can reach a local copy, so its fields need not be read again. */
+    const ptrdiff_t *counts = tiles.counts, *strides = tiles.strides;
+    ptrdiff_t next;
+    const ptrdiff_t share = prefetched_bytes(&tiles, &next);
+    /* A dense tile is three blocks of memory, which are faster to copy than to convert again. */
+    const bool is_dense =
+        (is_planar(&tiles) || is_interleaved(&tiles)) && tiles.row_stride == tiles.width * steps.pixel;
+    const ptrdiff_t block = tiles.height * tiles.width * tiles.value_bytes;
+    const ptrdiff_t block_stride = is_planar(&tiles) ? steps.channel : block;
+    const ptrdiff_t converted = is_dense ? 1 : tiles.copies;
     for (ptrdiff_t row = 0; row < counts[0]; row++)
         for (ptrdiff_t column = 0; column < counts[1]; column++)
             for (ptrdiff_t down = 0; down < counts[2]; down++)
                 for (ptrdiff_t across = 0; across < counts[3]; across++) {
-                    uint8_t *tile = tiles->values + row * strides[0] + column * strides[1] + down * strides[2] +
+                    uint8_t *tile = tiles.values + row * strides[0] + column * strides[1] + down * strides[2] +
                                     across * strides[3];
-                    ptrdiff_t top = (row * counts[2] + down) * tiles->height;
-                    ptrdiff_t left = (column * counts[3] + across) * tiles->width;
-                    fill(source, top, left, tile, tiles, table, size, split);
+                    ptrdiff_t top = (row * counts[2] + down) * tiles.height;
+                    ptrdiff_t left = (column * counts[3] + across) * tiles.width;
+                    for (ptrdiff_t copy = 0; copy < converted; copy++)
+                        fill(source, top, left, tile + copy * tiles.copy_stride, &tiles, next, share, table, steps,
+                             convert);
+                    for (ptrdiff_t copy = converted; copy < tiles.copies; copy++)
+                        for (uint8_t c = 0; c < CHANNELS; c++)
+                            memmove(tile + c * block_stride + copy * tiles.copy_stride, tile + c * block_stride,
+                                    (size_t)block);
                 }
+}
+
+INLINE void fill_sized(Picture source, const Tiles *tiles, const uint8_t *table, size_t size) {
+    const ptrdiff_t step = (ptrdiff_t)size;
+    if (is_planar(tiles))
+        fill_all(source, tiles, table, (Steps){size, tiles->channel_stride, step}, convert_portable);
+    else if (is_interleaved(tiles))
+        fill_all(source, tiles, table, (Steps){size, step, CHANNELS * step}, convert_portable);
+    else
+        fill_all(source, tiles, table, (Steps){size, tiles->channel_stride, tiles->pixel_stride}, convert_portable);
+}
+
+static void to_planes_portable(Picture source, const Tiles *tiles, const uint8_t *table) {
+    if (tiles->value_bytes == 4)
+        fill_sized(source, tiles, table, 4);
+    else if (tiles->value_bytes == 2)
+        fill_sized(source, tiles, table, 2);
+    else if (is_interleaved(tiles) && is_raw(tiles, table))
+        fill_all(source, tiles, table, (Steps){1, 1, CHANNELS}, copy_raw);
+    else
+        fill_sized(source, tiles, table, 1);
 }
 
 #if HAVE_AVX2
 
 enum { RUN = 8 }; /* Pixels a step, read as two overlapping blocks of 16 bytes. */
 
-/* For a width of at least RUN. */
-AVX2_INLINE void split_raw_avx2(uint8_t *values, ptrdiff_t stride, const uint8_t *pixels, ptrdiff_t width,
-                                const uint8_t *table, size_t size) {
-    (void)table, (void)size;
+/* For planar bytes and a table that changes nothing. */
+AVX2_INLINE void split_raw_avx2(uint8_t *values, Steps steps, const uint8_t *pixels, ptrdiff_t width,
+                                const uint8_t *table) {
+    if (width < RUN) {
+        convert_portable(values, steps, pixels, width, table);
+        return;
+    }
     const __m128i first_four = _mm_setr_epi8(0, 3, 6, 9, 1, 4, 7, 10, 2, 5, 8, 11, 0, 0, 0, 0);
     const __m128i last_four = _mm_add_epi8(first_four, _mm_set1_epi8(4));
     for (ptrdiff_t next = 0; next < width; next += RUN) {
@@ -66,33 +144,27 @@ AVX2_INLINE void split_raw_avx2(uint8_t *values, ptrdiff_t stride, const uint8_t
         __m128i back = _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)(pixels + x * CHANNELS + 8)), last_four);
         __m128i red_green = _mm_unpacklo_epi32(front, back);
         _mm_storel_epi64((__m128i *)(values + x), red_green);
-        _mm_storel_epi64((__m128i *)(values + stride + x), _mm_srli_si128(red_green, RUN));
-        _mm_storel_epi64((__m128i *)(values + 2 * stride + x), _mm_unpackhi_epi32(front, back));
+        _mm_storel_epi64((__m128i *)(values + steps.channel + x), _mm_srli_si128(red_green, RUN));
+        _mm_storel_epi64((__m128i *)(values + 2 * steps.channel + x), _mm_unpackhi_epi32(front, back));
     }
 }
 
-static bool changes_nothing(const uint8_t *table) {
-    for (int i = 0; i < CHANNELS * 256; i++)
-        if (table[i] != i % 256) return false;
-    return true;
+AVX2 static void to_planes_avx2(Picture source, const Tiles *tiles, const uint8_t *table) {
+    if (is_planar(tiles) && is_raw(tiles, table))
+        fill_all(source, tiles, table, (Steps){1, tiles->channel_stride, 1}, split_raw_avx2);
+    else
+        to_planes_portable(source, tiles, table);
 }
-
-AVX2 static void fill_raw_avx2(Picture source, const Tiles *tiles) { fill_all(source, tiles, NULL, 1, split_raw_avx2); }
 
 #endif
 
 void to_planes(Picture source, const Tiles *tiles, const uint8_t *table, Level level) {
 #if HAVE_AVX2
-    if (level == LEVEL_AVX2 && tiles->value_bytes == 1 && tiles->width >= RUN && changes_nothing(table)) {
-        fill_raw_avx2(source, tiles);
+    if (level == LEVEL_AVX2) {
+        to_planes_avx2(source, tiles, table);
         return;
     }
 #endif
     (void)level;
-    if (tiles->value_bytes == 4)
-        fill_all(source, tiles, table, 4, split_portable);
-    else if (tiles->value_bytes == 2)
-        fill_all(source, tiles, table, 2, split_portable);
-    else
-        fill_all(source, tiles, table, 1, split_portable);
+    to_planes_portable(source, tiles, table);
 }

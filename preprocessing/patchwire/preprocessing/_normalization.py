@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from patchwire.preprocessing.kernels.interface import Conversion
 from patchwire.recipes import Resampler, Values
 
-SIGNED_UNIT = np.tile((np.arange(256, dtype=np.float32) / 255 - 0.5) / 0.5, (3, 1))
+_ZERO_PADDING = ((0, 0), (0, 1))
+
+SIGNED_UNIT = np.pad(np.tile((np.arange(256, dtype=np.float32) / 255 - 0.5) / 0.5, (3, 1)), _ZERO_PADDING)
 """From -1 to 1, each step in float32."""
 
 
@@ -24,11 +26,11 @@ def conversion(mean: tuple[float, ...], std: tuple[float, ...]) -> Conversion:
 
 @lru_cache(maxsize=16)
 def table(values: Values, resampler: Resampler) -> NDArray[Any]:
-    """[3, 256], in the order of operations of the transformers backend that `resampler` belongs to."""
+    """[3, 257], in the order of operations of the transformers backend that `resampler` belongs to."""
     if values.dtype == "uint8":
-        return np.tile(np.arange(256, dtype=np.uint8), (3, 1))
+        return np.pad(np.tile(np.arange(256, dtype=np.uint8), (3, 1)), _ZERO_PADDING)
     with np.errstate(all="ignore"):
-        floats = _in_float32(values, resampler == "torchvision")
+        floats = np.pad(_in_float32(values, resampler == "torchvision"), _ZERO_PADDING)
         return _bfloat16_bits(floats) if values.dtype == "bfloat16" else floats.astype(values.dtype)
 
 

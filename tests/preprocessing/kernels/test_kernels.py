@@ -123,18 +123,30 @@ def test_planes_equal_the_plain_path_for_any_size(kernels):
         assert np.array_equal(got, expected), pixels.shape
 
 
-def test_tiles_equal_the_plain_path_for_any_grid_and_dtype(kernels):
+@pytest.mark.parametrize("last_axes", [(4, 5, 6, 7), (5, 4, 6, 7), (5, 6, 7, 4), (6, 7, 5, 4), None])
+def test_tiles_equal_the_plain_path_for_any_grid_order_dtype_and_padding(kernels, last_axes):
     random = np.random.default_rng(17)
-    for _ in range(300):
+    for _ in range(200):
         rows, columns, down, across, depth = random.integers(1, 4, 5)
         height, width, first_copy = *random.integers(1, 36, 2), random.integers(depth)
-        pixels = any_pixels(random, rows * down * height, columns * across * width)
-        table = random.integers(0, 256, (3, 256)).astype(random.choice(["uint8", "uint16", "float32"]))
-        table = PLAIN_BYTES if random.random() < 0.2 else table
-        got, expected = np.zeros((2, rows, columns, down, across, 3, depth, height, width), table.dtype)
-        kernels.to_planes(pixels, got[..., first_copy:, :, :], table)
-        PLAIN.to_planes(pixels, expected[..., first_copy:, :, :], table)
-        assert np.array_equal(got, expected), got.shape
+        covered = np.array([rows * down * height, columns * across * width])
+        pixels = any_pixels(random, *(covered if random.random() < 0.5 else random.integers(1, covered + 1)))
+        table = random.integers(0, 256, (3, 257)).astype(random.choice(["uint8", "uint16", "float32"]))
+        table = PLAIN_BYTES if random.random() < 0.3 else table
+        shape = np.array([rows, columns, down, across, 3, depth, height, width])
+        order = [*random.permutation(4), *last_axes] if last_axes else random.permutation(8)
+        part = np.s_[..., first_copy:, :: random.choice([1, 1, -1]), :: random.choice([1, 1, 1, -1])]
+        got, expected = np.zeros((2, *shape[order]), table.dtype)
+        kernels.to_planes(pixels, got.transpose(np.argsort(order))[part], table)
+        PLAIN.to_planes(pixels, expected.transpose(np.argsort(order))[part], table)
+        assert np.array_equal(got, expected), (shape, order)
+
+
+def test_what_the_picture_does_not_cover_gets_the_tables_last_entry():
+    tiles, table = np.zeros((1, 2, 1, 1, 3, 1, 2, 2), np.uint16), np.arange(3 * 257, dtype=np.uint16).reshape(3, 257)
+    PLAIN.to_planes(np.uint8([[[1, 2, 3], [4, 5, 6], [7, 8, 9]]]), tiles, table)
+    assert tiles[0, :, 0, 0, 0, 0].tolist() == [[[1, 4], [256, 256]], [[7, 256], [256, 256]]]
+    assert tiles[0, 1, 0, 0, :, 0, 0].tolist() == [[7, 256], [257 + 8, 513], [514 + 9, 770]]
 
 
 def test_copy_equals_numpy_for_any_turn(kernels):
@@ -149,7 +161,7 @@ def test_copy_equals_numpy_for_any_turn(kernels):
 def test_the_extension_refuses_arrays_that_do_not_fit():
     pixels, table, line = np.zeros((8, 8, 3), np.uint8), INKLING.table.tobytes(), INKLING.line.tobytes()
     weights, _, _ = _native.weights(0, 8, 4, 0, 4)
-    patches = np.zeros((1, 1, 8, 8, 3), np.uint16)
+    patches, tile = np.zeros((1, 1, 8, 8, 3), np.uint16), np.zeros((1, 1, 1, 1, 3, 1, 8, 8), np.uint8)
     for call, message in [
         (lambda: _native.weights(0, 8, 4, 2, 3), "within the new size"),
         (lambda: _native.weights(9, 8, 4, 0, 4), "unknown filter"),
@@ -161,6 +173,8 @@ def test_the_extension_refuses_arrays_that_do_not_fit():
         (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),
         (lambda: _native.patchify((np.zeros((12, 8), np.uint8), (9, 8)), patches, table, line, 0), "planes do not"),
         (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024), 0), "planes must be"),
+        (lambda: _native.to_planes(pixels, tile[..., :7], PLAIN_BYTES.tobytes(), 0), "cover the picture"),
+        (lambda: _native.to_planes(pixels, tile, bytes(768), 0), "257"),
         (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
         (lambda: _native.reduce(patches, pixels[:7], 0, 1.0, 0.0, 0), "one byte for each value"),
         (lambda: _native.reduce(patches, pixels, 2, 1.0, 0.0, 0), "values of the type named"),

@@ -51,9 +51,10 @@ class Kernels(Protocol):
         """Fills `patches`, [rows, columns, P, P, 3], padding where the picture ends."""
 
     def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
-        """Fills `tiles`, [rows, columns, down, across, 3, copies, h, w], with each byte's entry in `table`, [3, 256].
+        """Fills `tiles`, [rows, columns, down, across, 3, copies, h, w], with each byte's entry in `table`, [3, 257].
 
-        The picture is rows by columns of groups, each of them down by across tiles of h by w pixels.
+        They are rows by columns of groups, each of them down by across tiles of h by w pixels, with any strides. The
+        picture lies at their top left, and what it does not cover gets the table's last entry.
         """
 
     def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:

@@ -51,7 +51,13 @@ class PlainKernels:
 
     def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
         rows, columns, down, across, _, _, height, width = tiles.shape
-        cut = source.reshape(rows, down, height, columns, across, width, 3).transpose(6, 0, 3, 1, 4, 2, 5)
+        if table.shape != (3, _PADDING + 1):
+            raise ValueError("the table must be [3, 257]")
+        entries: NDArray[Any] = source
+        if source.shape != (covered := (rows * down * height, columns * across * width, 3)):
+            entries = np.full(covered, _PADDING, np.uint16)
+            entries[: source.shape[0], : source.shape[1]] = source
+        cut = entries.reshape(rows, down, height, columns, across, width, 3).transpose(6, 0, 3, 1, 4, 2, 5)
         for channel, levels in enumerate(cut):
             tiles[:, :, :, :, channel] = table[channel].take(levels)[:, :, :, :, None]
 
