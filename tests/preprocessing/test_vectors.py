@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from patchwire import recipes
-from patchwire.client import _layout
+from patchwire.client.transport import _views
 from tests.support import media, vectors
 
 PATCHES, BUCKETS, SAMPLING = map(vectors.load, ("patches", "buckets", "sampling"))
@@ -31,7 +31,7 @@ def numbered_clip(total):
 @pytest.mark.parametrize("cut_by", ["client", "server"])
 def test_patches_are_the_references_bytes(each_transport, case, cut_by, monkeypatch):
     if cut_by == "server":
-        monkeypatch.setattr(_layout, "vector_kernels", lambda: None)
+        monkeypatch.setattr(_views, "vector_kernels", lambda: None)
     recipe = recipes.inkling(case["patch_size"], case["scale"], case["max_long_edge"])
     result = each_transport.process(png(*case["image"]), recipe)
     assert result.transport == each_transport.transport

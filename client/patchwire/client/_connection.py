@@ -7,7 +7,6 @@ from typing import Any
 
 import grpc
 
-from patchwire.client import _layout
 from patchwire.client._call import Call
 from patchwire.client._channel import open_channel
 from patchwire.client._direct_calls import DirectCalls
@@ -16,6 +15,7 @@ from patchwire.client._lender import Lender, leaves_segment_quiet
 from patchwire.client._methods import SERVICE, Method, start_upload
 from patchwire.client._options import Options
 from patchwire.client._reduction import Reduction
+from patchwire.client.transport import _views
 from patchwire.errors import FailedPrecondition, PatchwireError
 from patchwire.internal import checks
 from patchwire.internal.inputs import Payload
@@ -46,7 +46,7 @@ class Connection:
         self._info = channel.unary_unary(f"{SERVICE}/Info", None, pb.InfoResponse.FromString)
 
     def process(self, source: Payload, recipe: Recipe, seed: int | None, call: Call) -> Result:
-        request, lay_out = self._process_request(recipe, seed, 0, call), partial(_layout.lay_out, recipe)
+        request, lay_out = self._process_request(recipe, seed, 0, call), partial(_views.lay_out, recipe)
         with gate:
             if (result := self._direct_calls.process(request, source, call, lay_out)) is not None:
                 return result
@@ -56,7 +56,7 @@ class Connection:
     def stream(
         self, source: Payload, recipe: Recipe, seed: int | None, batch_frames: int, call: Call
     ) -> Generator[Result, None, None]:
-        request, lay_out = self._process_request(recipe, seed, batch_frames, call), partial(_layout.lay_out, recipe)
+        request, lay_out = self._process_request(recipe, seed, batch_frames, call), partial(_views.lay_out, recipe)
         start = partial(self._process.start, request, {"media": source}, call, self._metadata)
         return gate.each(self._results(start, request, call, is_batched=True, lay_out=lay_out))
 
@@ -106,7 +106,7 @@ class Connection:
     def _process_request(self, recipe: Recipe, seed: int | None, batch_frames: int, call: Call) -> pb.ProcessRequest:
         fields = _common_fields(recipe, seed, call)
         request = pb.ProcessRequest(batch_frames=batch_frames, skip_cache=self._skips_cache, **fields)
-        request.accept_pixels = not request.recipe.HasField("frames") and _layout.vector_kernels() is not None
+        request.accept_pixels = not request.recipe.HasField("frames") and _views.vector_kernels() is not None
         request.accept_ycbcr = request.accept_pixels
         return request
 

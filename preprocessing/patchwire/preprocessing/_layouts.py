@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from patchwire.preprocessing import _normalization
 from patchwire.preprocessing._geometry import patch_grid
-from patchwire.preprocessing.kernels.interface import Kernels, Pixels
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Kernels, Pixels, Ycbcr
 from patchwire.recipes import Frames, Layout, MergedPatches, Patches, Planes, Recipe, Size
 from patchwire.results import TensorSpec
 

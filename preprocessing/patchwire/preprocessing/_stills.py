@@ -10,8 +10,7 @@ from patchwire.preprocessing._outputs import allocate, put, wants_pixels
 from patchwire.preprocessing._planning import admit, placement_of, plan_output
 from patchwire.preprocessing.decode.kinds import Still
 from patchwire.preprocessing.job import Job, Tensors
-from patchwire.preprocessing.kernels.interface import Pixels
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
 from patchwire.recipes import Patches
 from patchwire.results import Plan, Result
 

@@ -7,7 +7,7 @@ from patchwire import preprocessing, recipes
 from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import jpeg
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Ycbcr
 from tests.support import media
 from tests.support.media import any_pixels, any_side
 from tests.support.vectors import picture

@@ -16,8 +16,7 @@ from patchwire.preprocessing import _geometry, _layouts, _normalization
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.orientation import Orientation
 from patchwire.preprocessing.kernels import _native
-from patchwire.preprocessing.kernels.interface import Conversion, Pass
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Conversion, Pass, Ycbcr
 from tests.support.media import any_pixels, any_side
 
 KERNELS = _kernels.available()

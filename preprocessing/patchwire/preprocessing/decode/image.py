@@ -16,8 +16,7 @@ from patchwire.preprocessing.decode.kinds import Description, Still
 from patchwire.preprocessing.decode.orientation import UPRIGHT, Orientation
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.job import Job
-from patchwire.preprocessing.kernels.interface import Pixels
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
 from patchwire.recipes import Size
 
 # Each is built directly. Image.open would try other readers, and apply a pixel limit of its own.

@@ -9,8 +9,7 @@ from patchwire.errors import FailedPrecondition
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing import _scratch
 from patchwire.preprocessing.decode.truncation import unreadable
-from patchwire.preprocessing.kernels.interface import Pixels
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
 from patchwire.recipes import Size
 
 _RGB, _YCBCR, _SAMPLING_420 = 0, 1, 2  # TJPF_RGB, TJCS_YCbCr and TJSAMP_420

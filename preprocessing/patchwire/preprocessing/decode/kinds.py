@@ -5,8 +5,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
 from patchwire.preprocessing._sampling import Times
-from patchwire.preprocessing.kernels.interface import Pixels
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
 from patchwire.recipes import EngineSampling, Sampling, Size
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.preprocessing.kernels import _native
-from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels, Ycbcr
 
 _LEVELS = ("portable", "avx2")
 _FILTERS = ("bilinear", "bicubic", "lanczos")

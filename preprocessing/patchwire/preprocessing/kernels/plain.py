@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from patchwire.internal.arrays import slices
 from patchwire.preprocessing.kernels import narrow
-from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels
-from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels, Ycbcr
 
 _PADDING = 256
 _STRIP_PIXELS = 1 << 24

@@ -13,7 +13,7 @@ from torchvision.transforms.v2.functional import resize
 from transformers import AutoImageProcessor
 
 from patchwire import preprocessing, recipes
-from patchwire.client import _layout
+from patchwire.client.transport import _views
 from patchwire.errors import InvalidArgument
 from patchwire.preprocessing import kernels as _kernels
 from tests.support import media, models, vectors
@@ -77,7 +77,7 @@ def test_the_corpus_photos_give_the_processors_bytes(model, client, name, resamp
 @pytest.mark.parametrize("laid_out_by", ["client", "worker"])
 def test_each_dtype_is_the_processors_output_cast_or_raw(model, each_transport, monkeypatch, name, dtype, laid_out_by):
     if laid_out_by == "worker":
-        monkeypatch.setattr(_layout, "vector_kernels", lambda: None)
+        monkeypatch.setattr(_views, "vector_kernels", lambda: None)
     data, is_raw = media.encode(vectors.picture(301, 450), "JPEG"), dtype == "uint8"
     processor = AutoImageProcessor.from_pretrained(model(name), do_rescale=not is_raw, do_normalize=not is_raw)
     expected = processor(Image.open(io.BytesIO(data)), return_tensors="pt").to(

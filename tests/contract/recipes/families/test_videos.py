@@ -11,7 +11,7 @@ from transformers import AutoImageProcessor, AutoProcessor, AutoVideoProcessor
 from transformers.video_utils import VideoMetadata
 
 from patchwire import preprocessing, recipes
-from patchwire.client import _layout
+from patchwire.client.transport import _views
 from patchwire.errors import InvalidArgument
 from patchwire.preprocessing import _engine_sampling
 from tests.support import media, models
@@ -117,7 +117,7 @@ def test_frames_with_no_times_count_as_24_a_second_with_a_warning(model, name):
 @pytest.mark.parametrize("laid_out_by", ["client", "worker"])
 def test_the_service_gives_the_same_whole_and_in_batches(model, each_transport, monkeypatch, name, laid_out_by):
     if laid_out_by == "worker":
-        monkeypatch.setattr(_layout, "vector_kernels", lambda: None)
+        monkeypatch.setattr(_views, "vector_kernels", lambda: None)
     options = {"size": {"shortest_edge": 100, "longest_edge": 20_000}, "image_mean": 0.1}
     recipe = recipes.from_pretrained(model(name), sampling=recipes.FrameSampling(11), video_options=options)
     whole = preprocessing.process(media.clip(), recipe)

@@ -29,7 +29,7 @@ def vector_kernels() -> "Kernels | None":
 
 def lay_out(recipe: Recipe, name: str, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[Any]:
     from patchwire.preprocessing import _layouts
-    from patchwire.preprocessing.kernels.ycbcr import Ycbcr
+    from patchwire.preprocessing.kernels.interface import Ycbcr
 
     spec, size, kernels = plan.tensors[0], plan.output_size, vector_kernels()
     assert kernels is not None

@@ -1,0 +1,1 @@
+"""How a request reaches a server and its result comes back."""
