@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from patchwire.wire.framing import FrameBuffer, pack, read_frame
+from patchwire.wire.transport import FrameBuffer, pack, read_frame
 
 STREAM = b"\x00" + b"\x01\x03\x00\x00\x00a\x00c" + b"\x02\x00\x00\x00\x00" + b"\x00"
 

@@ -19,8 +19,7 @@ from patchwire.client import Client
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc, recipe_pb2
-from patchwire.wire.framing import decode_chunk, encode_chunk
-from patchwire.wire.segments import abstract_socket
+from patchwire.wire.transport import abstract_socket, decode_chunk, encode_chunk
 from tests.support import media
 from tests.support.calls import works
 from tests.support.servers import serve, wait_until

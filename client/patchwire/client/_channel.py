@@ -7,7 +7,7 @@ import grpc
 
 from patchwire.client._options import Pem, Tls
 from patchwire.errors import FailedPrecondition
-from patchwire.wire.segments import unix_path
+from patchwire.wire.transport import unix_path
 
 _OPTIONS = (
     # The process-wide pool would hand a forked child its parent's connections.

@@ -1,4 +1,4 @@
-"""Process calls that go over a segment's socket, and not over gRPC. patchwire.wire.direct has the terms."""
+"""Process calls that go over a segment's socket, and not over gRPC. patchwire.wire.transport has the terms."""
 
 from patchwire.client._call import Call
 from patchwire.client._lender import Lender, leaves_segment_quiet
@@ -7,9 +7,9 @@ from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Payload
 from patchwire.results import Result
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.direct import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES
 from patchwire.wire.messages import describe_media
 from patchwire.wire.replies import LayOut, assemble, only
+from patchwire.wire.transport import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES
 
 
 class DirectCalls:

@@ -1,4 +1,4 @@
-"""Lends segments to a server on this host. patchwire.wire.segments has the terms."""
+"""Lends segments to a server on this host. patchwire.wire.transport has the terms."""
 
 import time
 from collections import deque
@@ -8,11 +8,11 @@ from patchwire.client._call import Call
 from patchwire.client._loan import Loan
 from patchwire.errors import FailedPrecondition, PatchwireError
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.direct import is_own_address
-from patchwire.wire.segments import (
+from patchwire.wire.transport import (
     CAN_BE_SHARED,
     MAX_KEPT_BYTES,
     abstract_socket,
+    is_own_address,
     socket_beside,
 )
 

@@ -10,9 +10,7 @@ from google.rpc import status_pb2
 from patchwire.client._call import Call
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire import error_from_status
-from patchwire.wire.direct import Frame
-from patchwire.wire.framing import HEADER, pack
-from patchwire.wire.segments import TOKEN_BYTES, Segment, greeting
+from patchwire.wire.transport import HEADER, TOKEN_BYTES, Frame, Segment, greeting, pack
 
 _READ_BYTES = 1 << 14
 _MAX_POLL_MS = 1 << 30

@@ -8,9 +8,9 @@ from patchwire.client._call import Call
 from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Payload
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.framing import CHUNK_BYTES, encode_chunk
 from patchwire.wire.messages import describe_media
 from patchwire.wire.replies import parse_response
+from patchwire.wire.transport import CHUNK_BYTES, encode_chunk
 
 SERVICE = "/" + pb.DESCRIPTOR.services_by_name["PreprocessingService"].full_name
 

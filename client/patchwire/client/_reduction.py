@@ -11,7 +11,7 @@ from patchwire.internal import arrays, checks
 from patchwire.internal.packing import Packing
 from patchwire.media import FloatRange, VideoMedia, VideoSpec
 from patchwire.results import Result
-from patchwire.wire.framing import CHUNK_BYTES
+from patchwire.wire.transport import CHUNK_BYTES
 
 Video: TypeAlias = "VideoMedia | arrays.Tensor"
 

@@ -12,9 +12,8 @@ from patchwire.errors import PatchwireError
 from patchwire.internal import buffers
 from patchwire.results import Plan, Result
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.framing import decode_chunk
 from patchwire.wire.messages import plan_from_message, sent_tensors
-from patchwire.wire.segments import Segment
+from patchwire.wire.transport import Segment, decode_chunk
 
 Response = (
     pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse | pb.ReduceResponse

@@ -8,7 +8,7 @@ from pathlib import Path
 import grpc
 
 from patchwire.errors import FailedPrecondition
-from patchwire.wire.segments import unix_path
+from patchwire.wire.transport import unix_path
 
 
 @contextmanager

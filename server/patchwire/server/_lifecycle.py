@@ -29,7 +29,7 @@ from patchwire.server._pool import Pool
 from patchwire.server._segments import LentSegments
 from patchwire.server._service import Service
 from patchwire.server.settings import Settings, WorkerSettings
-from patchwire.wire.segments import CAN_BE_SHARED, unix_path
+from patchwire.wire.transport import CAN_BE_SHARED, unix_path
 
 _log = logging.getLogger(__name__)
 

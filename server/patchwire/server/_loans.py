@@ -1,4 +1,4 @@
-"""What a client says over a lent segment's socket: receipts, and direct calls. patchwire.wire.direct has the terms."""
+"""What a client says over a lent segment's socket: receipts, and direct calls. patchwire.wire.transport has the terms."""
 
 import asyncio
 import socket
@@ -11,8 +11,7 @@ from patchwire.errors import Unauthenticated
 from patchwire.server._calls import Call, Calls, Handler
 from patchwire.server._outlets import SharedOutlet
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.direct import MAX_REQUEST_BYTES, Frame
-from patchwire.wire.framing import HEADER, pack
+from patchwire.wire.transport import HEADER, MAX_REQUEST_BYTES, Frame, pack
 
 
 class Loan(asyncio.Protocol):

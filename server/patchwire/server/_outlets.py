@@ -10,9 +10,8 @@ from contextlib import contextmanager, suppress
 from patchwire.errors import Cancelled, ResourceExhausted
 from patchwire.server._calls import Call
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.framing import CHUNK_BYTES, encode_chunk
 from patchwire.wire.messages import sent_tensors
-from patchwire.wire.segments import Segment, aligned_offsets
+from patchwire.wire.transport import CHUNK_BYTES, Segment, aligned_offsets, encode_chunk
 
 _MAX_SPARE_BYTES = 64 << 20
 _ids = itertools.count(1)

@@ -1,4 +1,4 @@
-"""Takes in the shared-memory segments that clients lend. patchwire.wire.segments has the terms."""
+"""Takes in the shared-memory segments that clients lend. patchwire.wire.transport has the terms."""
 
 import asyncio
 import fcntl
@@ -14,7 +14,7 @@ from typing import Self
 from patchwire.server._loans import Loan
 from patchwire.server._outlets import SharedOutlet
 from patchwire.server._tasks import Tasks
-from patchwire.wire.segments import TOKEN_BYTES, Segment, abstract_socket, greeting, socket_beside, unix_path
+from patchwire.wire.transport import TOKEN_BYTES, Segment, abstract_socket, greeting, socket_beside, unix_path
 
 _log = logging.getLogger(__name__)
 

@@ -19,8 +19,8 @@ from patchwire.server._segments import LentSegments
 from patchwire.server._uploads import Uploads
 from patchwire.server.worker.link import Kind
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.direct import MAX_MEDIA_BYTES
 from patchwire.wire.messages import packing_from_message, upload_bytes
+from patchwire.wire.transport import MAX_MEDIA_BYTES
 
 _MAX_HASHED_IN_LOOP_BYTES = 1 << 20
 

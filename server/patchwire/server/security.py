@@ -11,7 +11,7 @@ import grpc
 
 from patchwire.errors import FailedPrecondition, Unauthenticated
 from patchwire.server.settings import Security
-from patchwire.wire.segments import unix_path
+from patchwire.wire.transport import unix_path
 
 _log = logging.getLogger(__name__)
 

@@ -15,8 +15,7 @@ from patchwire import preprocessing, recipes, wire
 from patchwire.client import Client
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc
-from patchwire.wire.direct import is_own_address
-from patchwire.wire.segments import Segment
+from patchwire.wire.transport import Segment, is_own_address
 from tests.support import media
 from tests.support.calls import PIXELS, SLOW, failure, refusal, works
 from tests.support.servers import hard_at_work, serve, served, wait_until

@@ -13,7 +13,7 @@ from patchwire.results import Result, TensorSpec
 from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import plan_to_message, tensor_to_message
-from patchwire.wire.segments import MAX_KEPT_BYTES, Segment, aligned_offsets
+from patchwire.wire.transport import MAX_KEPT_BYTES, Segment, aligned_offsets
 
 _MAX_MAPPINGS = 64
 _STALE_SECONDS = 2.0

@@ -12,7 +12,7 @@ import time
 
 from patchwire.errors import Cancelled
 from patchwire.server.settings import WorkerSettings
-from patchwire.wire.framing import pack, read_frame
+from patchwire.wire.transport import pack, read_frame
 
 SEGMENT_ID = struct.Struct("<Q")
 """A job's datagram. It is 0 for a job with no output segment."""

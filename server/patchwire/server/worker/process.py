@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from patchwire.server.settings import WorkerSettings
 from patchwire.server.worker.link import SEGMENT_ID, Kind
-from patchwire.wire.framing import HEADER, FrameBuffer
+from patchwire.wire.transport import HEADER, FrameBuffer
 
 _SEND_BUFFER_BYTES = 4 << 20
 

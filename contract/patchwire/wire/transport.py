@@ -1,0 +1,197 @@
+"""What both ends of a transport agree on: frames, chunks, shared segments and direct calls.
+
+docs/protocol.md gives the steps. Direct calls and the link between the server and its workers use the same frames,
+each with kinds of its own.
+"""
+
+import enum
+import itertools
+import mmap
+import os
+import struct
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+HEADER = struct.Struct("<BI")
+"""A frame's kind, from 1, and the length of its payload. A zero byte between frames is a signal with no header."""
+
+CHUNK_BYTES = 1 << 20
+
+_CHUNK_TAG = 0x12  # Field 2, length-delimited, in every message that has a chunk.
+
+CAN_BE_SHARED = sys.platform == "linux" and hasattr(os, "memfd_create")
+TOKEN_BYTES = 16
+_ALIGNMENT = 64
+
+# A segment never shrinks, so one that a large result has grown is closed instead of kept.
+MAX_KEPT_BYTES = 512 << 20
+
+# The most that a direct call carries.
+MAX_REQUEST_BYTES = 64 << 10
+MAX_MEDIA_BYTES = 32 << 20
+
+_LOOPBACK = ("127.0.0.1", "[::1]", "localhost")
+_EVERY_HOST = ("0.0.0.0", "[::]")
+
+
+def pack(kind: int, payload: bytes = b"") -> bytes:
+    return HEADER.pack(kind, len(payload)) + payload
+
+
+def read_frame(recv_exactly: Callable[[int], bytes]) -> tuple[int, bytes]:
+    """For a blocking reader whose peer sends no signals. It reads nothing past the frame."""
+    kind, length = HEADER.unpack(recv_exactly(HEADER.size))
+    return kind, recv_exactly(length) if length else b""
+
+
+class FrameBuffer:
+    """Takes bytes as they arrive and gives whole frames. Its length is that of the bytes not yet given."""
+
+    def __init__(self, max_payload_bytes: int = 1 << 32) -> None:
+        self._unread, self._max_payload_bytes = bytearray(), max_payload_bytes
+
+    def __len__(self) -> int:
+        return len(self._unread)
+
+    def feed(self, data: bytes) -> None:
+        self._unread += data
+
+    def pop(self) -> tuple[int, bytes] | None:
+        """The next frame's kind and payload, or None until it is whole. A signal is `(0, b"")`.
+
+        Raises ValueError as soon as a header announces more than `max_payload_bytes`.
+        """
+        unread = self._unread
+        if unread and not unread[0]:
+            del unread[0]
+            return 0, b""
+        if len(unread) < HEADER.size:
+            return None
+        kind, length = HEADER.unpack_from(unread)
+        if length > self._max_payload_bytes:
+            raise ValueError(f"a frame has {length} bytes, but the most is {self._max_payload_bytes}")
+        if len(unread) < (end := HEADER.size + length):
+            return None
+        payload = bytes(unread[HEADER.size : end])
+        del unread[:end]
+        return kind, payload
+
+
+def encode_chunk(data: bytes | memoryview) -> bytes:
+    """A message that holds only this chunk, made without protobuf's two copies of it."""
+    prefix, length = bytearray([_CHUNK_TAG]), len(data)
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    prefix.append(length)
+    return b"".join((prefix, data))
+
+
+def decode_chunk(message: bytes) -> memoryview | None:
+    """The chunk, or None if the message holds anything else and needs a real parse."""
+    if not message or message[0] != _CHUNK_TAG:
+        return None
+    length = 0
+    for place, byte in enumerate(message[1:6]):
+        length |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            chunk = memoryview(message)[place + 2 :]
+            return chunk if len(chunk) == length else None
+    return None
+
+
+def aligned_offsets(lengths: Iterable[int]) -> list[int]:
+    """Where each tensor starts in a segment, and then where the last one's room ends."""
+    return [0, *itertools.accumulate(-(-length // _ALIGNMENT) * _ALIGNMENT for length in lengths)]
+
+
+def greeting(instance_id: str) -> bytes:
+    return f"patchwire/1 {instance_id}\n".encode()
+
+
+def abstract_socket(instance_id: str) -> str:
+    """Where a server with a TCP address takes segments: within reach of its network namespace."""
+    return f"\0patchwire/{instance_id}"
+
+
+def socket_beside(address: str) -> str | None:
+    """Where a server at a Unix address takes segments: within reach of whoever shares the folder."""
+    path = unix_path(address)
+    return path and f"{path}.shm"
+
+
+def unix_path(address: str) -> str | None:
+    if not address.startswith("unix:"):
+        return None
+    return address.removeprefix("unix:").removeprefix("//")
+
+
+class Segment:
+    """A file with no name that grows on demand. It is freed when the last process lets go of it."""
+
+    def __init__(self, fd: int) -> None:
+        self._file = open(fd, "r+b", buffering=0)  # noqa: SIM115 (closed with the segment)
+        self._mapped = memoryview(b"")
+
+    @classmethod
+    def create(cls) -> "Segment":
+        if not CAN_BE_SHARED:
+            with tempfile.TemporaryFile() as file:
+                return cls(os.dup(file.fileno()))
+        import fcntl
+
+        segment = cls(os.memfd_create("patchwire", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+        # Touching a page past the end of a shrunken file would kill the other side with SIGBUS.
+        fcntl.fcntl(segment.fileno(), fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+        return segment
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    @property
+    def mapped_bytes(self) -> int:
+        return len(self._mapped)
+
+    @property
+    def size_bytes(self) -> int:
+        return os.fstat(self.fileno()).st_size
+
+    def view(self, offset: int, length: int) -> memoryview:
+        """The mapping is kept between calls, since fresh pages cost more than the work that fills them."""
+        end = offset + length
+        if end > len(self._mapped):
+            if self.size_bytes < end:
+                os.ftruncate(self.fileno(), end)
+            flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+            self._mapped = memoryview(mmap.mmap(self.fileno(), end, flags))
+        return self._mapped[offset:end]
+
+    def discard(self) -> None:
+        """Closes it, and frees its pages at once, although another process may still have it mapped."""
+        with suppress(AttributeError, OSError, ValueError), mmap.mmap(self.fileno(), 0) as whole:
+            whole.madvise(mmap.MADV_REMOVE)
+        self.close()
+
+    def close(self) -> None:
+        # The mapping goes with its last view.
+        self._mapped = memoryview(b"")
+        self._file.close()
+
+
+class Frame(enum.IntEnum):
+    """The kinds on a segment's socket. A zero byte after an answer says that the server is hanging up."""
+
+    RECEIPT = 0
+    """This one byte alone: the client has read a batch of a gRPC call."""
+    REQUEST = 1
+    RESPONSE = 2
+    STATUS = 3
+
+
+def is_own_address(address: str, listened: list[str]) -> bool:
+    """Whether a TCP address is surely the server's. Direct calls must not bypass a proxy or a balanced name."""
+    host, _, port = address.rpartition(":")
+    hosts = (*_LOOPBACK, *_EVERY_HOST) if host in _LOOPBACK + _EVERY_HOST else (host,)
+    return any(f"{each}:{port}" in listened for each in hosts)
