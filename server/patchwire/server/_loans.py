@@ -1,4 +1,4 @@
-"""What a client says over a lent segment's socket: receipts, and direct calls. patchwire.wire.transport has the terms."""
+"""What a client says over a lent segment's socket: receipts, and direct calls. See patchwire.wire.transport."""
 
 import asyncio
 import socket
