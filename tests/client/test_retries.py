@@ -16,7 +16,7 @@ import pytest
 from patchwire import preprocessing, recipes
 from patchwire.client import AsyncClient, Client
 from patchwire.client._call import Call
-from patchwire.server._grpc_calls import SERVICE_NAME
+from patchwire.server.transport import SERVICE_NAME
 from tests.support import floats, media
 from tests.support.calls import PIXELS, SLOW, failure, works
 from tests.support.servers import METRICS, calls, free_port, hard_at_work, serve, served, wait_until

@@ -11,7 +11,7 @@ import promql_parser
 import pytest
 import yaml
 
-from patchwire.server._command import serve as serve_command
+from patchwire.cli._serve import serve as serve_command
 from tests.support.calls import PIXELS, failure
 from tests.support.servers import served, tool, wait_until
 

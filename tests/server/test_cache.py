@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from patchwire import preprocessing, recipes
-from patchwire.client import Client, _layout
+from patchwire.client import Client
+from patchwire.client.transport import _views
 from tests.support import media
 from tests.support.calls import failure
 from tests.support.servers import segments, serve, served, wait_until
@@ -57,7 +58,7 @@ def test_whatever_could_change_the_result_is_in_the_key(cached, monkeypatch):
         for each, recipe, seed in requests:
             result = client.process(each, recipe, seed=seed)
             assert (result, result.cached) == (preprocessing.process(each, recipe, seed=seed), is_cached)
-    monkeypatch.setattr(_layout, "vector_kernels", lambda: None)
+    monkeypatch.setattr(_views, "vector_kernels", lambda: None)
     assert client.process(pixels, "inkling") == preprocessing.process(pixels, "inkling")
 
 

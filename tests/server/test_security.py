@@ -207,10 +207,11 @@ def test_shared_memory_reaches_another_user_in_other_namespaces(mode, cache, out
     program = """
 import os, sys, numpy
 from patchwire import preprocessing
-from patchwire.client import Client, _layout
+from patchwire.client import Client
+from patchwire.client.transport import _views
 pixels = numpy.arange(4800, dtype="uint8").reshape(40, 40, 3)
 expected, client = preprocessing.process(pixels, "inkling"), Client(sys.argv[1], retries=0)
-_layout.vector_kernels()
+_views.vector_kernels()
 os.setgid(65534), os.setuid(65534)  # After the imports, since the checkout may be root's alone.
 assert os.getpid() == 1
 try:

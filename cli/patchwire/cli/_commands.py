@@ -5,7 +5,7 @@ import importlib
 import click
 
 _MODULES = {
-    "serve": "patchwire.server._command",
+    "serve": "patchwire.cli._serve",
     "run": "patchwire.cli._run",
     "sample": "patchwire.cli._sample",
     "plan": "patchwire.cli._reports",

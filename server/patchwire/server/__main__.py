@@ -1,3 +1,8 @@
-from patchwire.server._command import serve
+"""`python -m patchwire.server` is `patchwire serve`."""
 
-serve()
+import sys
+
+from patchwire.cli import main
+
+sys.argv.insert(1, "serve")
+main()

@@ -1,46 +1,56 @@
-"""Results by a hash of all that made them, and the computations of those that are under way."""
+"""Results by a hash of all that made them. Single-flight: equal requests under way are computed once."""
 
 import asyncio
 import hashlib
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
 
 from patchwire.recipes import FrameSampling, Recipe
+from patchwire.server.transport import Batch, Digest
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.recipes import MAX_SMALL_BYTES, requested_recipe
 
 _ENTRY_OVERHEAD_BYTES = 1024
+_MAX_HASHED_IN_LOOP_BYTES = 1 << 20
+# Every other field is in the key, so that a new one cannot be forgotten.
+_UNKEYED_REQUEST_FIELDS = ("media", "request_id", "shared_memory", "skip_cache")
+_UNKEYED_MEDIA_FIELDS = ("name", "upload_bytes", "segment_bytes")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    header: bytes
-    """Without a request's id, and without offsets."""
-    tensors: Sequence[memoryview]
+class _Entry:
+    def __init__(self, header: bytes, tensors: Sequence[memoryview]) -> None:
+        self._header = header
+        self._tensors = [np.frombuffer(data, np.uint8).copy().data for data in tensors]  # NumPy releases the GIL.
+        self.size_bytes = len(header) + sum(map(len, tensors)) + _ENTRY_OVERHEAD_BYTES
 
-    @property
-    def size_bytes(self) -> int:
-        return len(self.header) + sum(map(len, self.tensors)) + _ENTRY_OVERHEAD_BYTES
+    def batch(self) -> Batch:
+        message = pb.ProcessResponse(trailer=pb.Trailer(cached=True))
+        message.header.ParseFromString(self._header)
+        return Batch(message, sum(map(len, self._tensors)), self._tensors)
 
 
 @dataclass(slots=True)
-class Flight:
-    """The one computation that equal requests wait for."""
-
-    landed: asyncio.Event
-    followers: int = 0
-    entry: Entry | None = None
+class _Computation:
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    waiters: int = 0
+    entry: _Entry | None = None
 
 
 class Cache:
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+    """Calls that wait for an equal one are in no queue, so past `max_waiters` they fail with `refusal()`."""
+
+    def __init__(self, max_bytes: int, max_waiters: int, refusal: Callable[[], Exception]) -> None:
+        self._max_bytes, self._max_waiters, self._refusal = max_bytes, max_waiters, refusal
+        self._max_entry_bytes = max_bytes // 4  # One large video must not push out a hundred pictures.
         self.size_bytes = 0
         self.outcomes = {"hit": 0, "joined": 0, "miss": 0}
-        self._entries: OrderedDict[bytes, Entry] = OrderedDict()
-        self._flights: dict[bytes, Flight] = {}
+        self._entries: OrderedDict[bytes, _Entry] = OrderedDict()
+        self._computations: dict[bytes, _Computation] = {}
 
     def takes(self, request: pb.ProcessRequest) -> bool:
         if not self._max_bytes or request.skip_cache or request.batch_frames:
@@ -49,48 +59,44 @@ class Cache:
             return False
         return request.HasField("seed") or not _draws_its_own_seed(requested_recipe(request))
 
-    def is_known(self, key: bytes) -> bool:
-        return key in self._entries
-
-    async def find(self, key: bytes) -> Entry | None:
-        """Waits for an equal request that is under way. On None, call `computing` before the next await."""
+    async def get(self, key: bytes, compute: Callable[[], Awaitable[Batch]]) -> Batch:
+        """`compute` must give tensors that no client can write to. A cached header has another call's id."""
         if (entry := self._entries.get(key)) is not None:
             self._entries.move_to_end(key)
             self.outcomes["hit"] += 1
-            return entry
+            return entry.batch()
         # A failure is not shared: it may be the other client's own cancel, and it names that client's file.
-        while (flight := self._flights.get(key)) is not None:
-            flight.followers += 1
-            try:
-                await flight.landed.wait()
-            finally:
-                flight.followers -= 1
-            if flight.entry is not None:
+        while (computation := self._computations.get(key)) is not None:
+            if (entry := await self._join(computation)) is not None:
                 self.outcomes["joined"] += 1
-                return flight.entry
+                return entry.batch()
         self.outcomes["miss"] += 1
-        return None
-
-    @asynccontextmanager
-    async def computing(self, key: bytes) -> AsyncIterator[Flight]:
-        """Set the flight's entry before leaving, if `wants` it."""
-        flight = self._flights[key] = Flight(asyncio.Event())
+        computation = self._computations[key] = _Computation()
         try:
-            yield flight
+            batch = await compute()
+            assert batch.tensors is not None
+            if computation.waiters or batch.size_bytes <= self._max_entry_bytes:
+                header = batch.message.header.SerializeToString()
+                computation.entry = await asyncio.to_thread(_Entry, header, batch.tensors)
+                self._keep(key, computation.entry)
+            return batch
         finally:
-            del self._flights[key]
-            flight.landed.set()
-        if flight.entry is not None and self._fits(flight.entry.size_bytes):
-            self._keep(key, flight.entry)
+            del self._computations[key]
+            computation.ended.set()
 
-    def wants(self, flight: Flight, size_bytes: int) -> bool:
-        return flight.followers > 0 or self._fits(size_bytes)
+    async def _join(self, computation: _Computation) -> _Entry | None:
+        if sum(each.waiters for each in self._computations.values()) > self._max_waiters:
+            raise self._refusal()
+        computation.waiters += 1
+        try:
+            await computation.ended.wait()
+        finally:
+            computation.waiters -= 1
+        return computation.entry
 
-    def _fits(self, size_bytes: int) -> bool:
-        """One large video must not push out a hundred pictures."""
-        return size_bytes <= self._max_bytes // 4
-
-    def _keep(self, key: bytes, entry: Entry) -> None:
+    def _keep(self, key: bytes, entry: _Entry) -> None:
+        if entry.size_bytes > self._max_entry_bytes:
+            return
         if (old := self._entries.pop(key, None)) is not None:
             self.size_bytes -= old.size_bytes
         self._entries[key] = entry
@@ -99,17 +105,19 @@ class Cache:
             self.size_bytes -= self._entries.popitem(last=False)[1].size_bytes
 
 
-def key_of(request: pb.ProcessRequest, content_digest: bytes) -> bytes:
-    """Of the content, how it is to be read, the recipe and the seed."""
-    rest = pb.ProcessRequest(
-        media=pb.Media(pixel_shape=request.media.pixel_shape, frame_bytes=request.media.frame_bytes),
-        preset=request.preset if request.HasField("preset") else None,
-        recipe=request.recipe if request.HasField("recipe") else None,
-        seed=request.seed if request.HasField("seed") else None,
-        accept_pixels=request.accept_pixels,
-        accept_ycbcr=request.accept_ycbcr,
-    )
-    return hashlib.sha256(content_digest + rest.SerializeToString(deterministic=True)).digest()
+async def key_of(request: pb.ProcessRequest, content: Digest) -> bytes:
+    """`content` has had the bytes of the upload, if there is one. How the media came makes no difference."""
+    media = _fields(request.media, _UNKEYED_MEDIA_FIELDS)
+    if len(data := media.pop("data", b"")) > _MAX_HASHED_IN_LOOP_BYTES:
+        await asyncio.to_thread(content.update, data)
+    else:
+        content.update(data)
+    rest = pb.ProcessRequest(media=media, **_fields(request, _UNKEYED_REQUEST_FIELDS))
+    return hashlib.sha256(content.digest() + rest.SerializeToString(deterministic=True)).digest()
+
+
+def _fields(message: Message, without: Sequence[str]) -> dict[str, Any]:
+    return {each.name: value for each, value in message.ListFields() if each.name not in without}
 
 
 def _draws_its_own_seed(recipe: Recipe | None) -> bool:

@@ -1,7 +1,7 @@
 """Prometheus metrics. No label holds anything that a client chose."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, start_http_server
@@ -10,13 +10,15 @@ from prometheus_client.registry import Collector
 
 from patchwire.server._addresses import cannot_listen, split_host_and_port
 from patchwire.server._cache import Cache
-from patchwire.server._pool import Pool
+from patchwire.server.scheduler import Scheduler
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
 
 
 class Metrics:
-    def __init__(self, pools: Sequence[Pool], cache: Cache) -> None:
+    """`requests`, `request_seconds`, `stage_seconds` and `output_bytes` give a series by its labels."""
+
+    def __init__(self, schedulers: Sequence[Scheduler], cache: Cache) -> None:
         self._registry = registry = CollectorRegistry()
         requests = Counter("patchwire_requests", "Calls that ended.", ("method", "code", "reason"), registry=registry)
         seconds = Histogram(
@@ -27,39 +29,33 @@ class Metrics:
         )
         output = Counter("patchwire_output_bytes", "Tensor bytes sent.", ("transport",), registry=registry)
         # Finding a series by its labels costs more than counting.
-        self._requests, self._output = functools.cache(requests.labels), functools.cache(output.labels)
-        self._seconds, self._stages = functools.cache(seconds.labels), functools.cache(stages.labels)
+        self.requests, self.output_bytes = functools.cache(requests.labels), functools.cache(output.labels)
+        self.request_seconds, self.stage_seconds = functools.cache(seconds.labels), functools.cache(stages.labels)
 
-        memory = pools[0].memory
+        memory = schedulers[0].memory
         waiting = Gauge(
             "patchwire_queue_length", "Jobs that wait for a worker or memory.", ("lane",), registry=registry
         )
-        waiting.labels("image").set_function(lambda: sum(pool.queue.length(is_long=False) for pool in pools))
-        waiting.labels("video").set_function(lambda: sum(pool.queue.length(is_long=True) for pool in pools))
+        waiting.labels("image").set_function(lambda: sum(each.queue.length(is_long=False) for each in schedulers))
+        waiting.labels("video").set_function(lambda: sum(each.queue.length(is_long=True) for each in schedulers))
 
         def busy() -> int:
-            return sum(pool.queue.busy for pool in pools)
+            return sum(each.queue.running for each in schedulers)
+
+        def held_bytes() -> int:
+            return memory.held_bytes + busy() * memory.allowance_bytes
 
         for name, help, read in (
-            ("workers", "Jobs that can run at once.", lambda: sum(pool.size for pool in pools)),
+            ("workers", "Jobs that can run at once.", lambda: sum(each.size for each in schedulers)),
             ("busy_workers", "Jobs that are running.", busy),
-            ("memory_budget_bytes", "The memory budget.", lambda: memory.budget),
-            ("memory_in_use_bytes", "Memory set aside for calls.", lambda: memory.in_use + busy() * memory.allowance),
+            ("memory_budget_bytes", "The memory budget.", lambda: memory.total_bytes),
+            ("memory_in_use_bytes", "Memory set aside for calls.", held_bytes),
             ("cache_bytes", "Results that the cache holds.", lambda: cache.size_bytes),
         ):
             Gauge(f"patchwire_{name}", help, registry=registry).set_function(read)
         self.in_flight = Gauge("patchwire_calls_in_flight", "Calls that have begun and not ended.", registry=registry)
-        registry.register(_Totals(pools, cache))
+        registry.register(_Totals(schedulers, cache))
         ProcessCollector(registry=registry)
-
-    def note_call(self, method: str, code: str, reason: str, seconds: float) -> None:
-        self._requests(method, code, reason).inc()
-        self._seconds(method).observe(seconds)
-
-    def note_batch(self, timings: Mapping[str, float], size_bytes: int, transport: str) -> None:
-        self._output(transport).inc(size_bytes)
-        for name, seconds in timings.items():
-            self._stages(name.removesuffix("_seconds")).observe(seconds)
 
     @contextmanager
     def serving(self, address: str) -> Iterator[str]:
@@ -79,11 +75,11 @@ class Metrics:
 class _Totals(Collector):
     """Counts that their owners keep."""
 
-    def __init__(self, pools: Sequence[Pool], cache: Cache) -> None:
-        self._pools, self._cache = pools, cache
+    def __init__(self, schedulers: Sequence[Scheduler], cache: Cache) -> None:
+        self._schedulers, self._cache = schedulers, cache
 
     def collect(self) -> Iterator[Metric]:
-        restarts = sum(pool.restarts for pool in self._pools)
+        restarts = sum(each.restarts for each in self._schedulers)
         yield CounterMetricFamily("patchwire_worker_restarts", "Workers that were replaced.", restarts)
         lookups = CounterMetricFamily("patchwire_cache_lookups", "Cacheable calls, by outcome.", labels=["outcome"])
         for outcome, count in self._cache.outcomes.items():

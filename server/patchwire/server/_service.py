@@ -1,92 +1,205 @@
-"""The calls of PreprocessingService."""
+"""The methods of PreprocessingService, and what every call goes through: credentials, limits, a log line, metrics."""
 
 import asyncio
 import hashlib
-import os
+import logging
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import Any
 
-from patchwire.errors import InvalidArgument
+from google.rpc import status_pb2
+
+from patchwire.errors import DeadlineExceeded, InvalidArgument, PatchwireError, Unavailable
 from patchwire.preprocessing.job import Limits
 from patchwire.recipes import PRESETS
-from patchwire.server import _cache
-from patchwire.server._assignment import Assignment, Order
-from patchwire.server._calls import Call
+from patchwire.server import logs
+from patchwire.server._cache import Cache, key_of
 from patchwire.server._metrics import Metrics
-from patchwire.server._pool import Pool
-from patchwire.server._replies import Replies
-from patchwire.server._segments import LentSegments
-from patchwire.server._uploads import Uploads
+from patchwire.server.scheduler import Job, Scheduler, State
+from patchwire.server.transport import Batch, Call, Digest, Outcome, Replies, Reply, SegmentListener
 from patchwire.server.worker.link import Kind
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.messages import packing_from_message, upload_bytes
-from patchwire.wire.transport import MAX_MEDIA_BYTES
+from patchwire.wire.messages import error_to_status, packing_from_message, upload_bytes
 
-_MAX_HASHED_IN_LOOP_BYTES = 1 << 20
+_log = logging.getLogger(__name__)
+
+_WRONG_CALL = {
+    "upload_bytes": "upload_bytes is set, but this call takes no chunks: set data, or use an upload call",
+    "segment_bytes": "segment_bytes is set, but this is not a direct call: set data",
+}
 
 
 class Service:
+    """The first of `schedulers` has the CPU workers, and the last reduces video."""
+
     def __init__(
-        self, pool: Pool, reducers: Pool, segments: LentSegments, limits: Limits, cache: _cache.Cache, metrics: Metrics
+        self, schedulers: Sequence[Scheduler], replies: Replies, segments: SegmentListener, limits: Limits
     ) -> None:
-        """`reducers` is `pool` itself, unless video is reduced on a device."""
-        self._pool, self._reducers, self._segments, self._limits, self._cache = pool, reducers, segments, limits, cache
-        self._uploads, self._replies = Uploads(pool, limits), Replies(pool, segments, cache, metrics)
-        self._version = version("patchwire")
+        self.is_draining, self.in_flight = False, 0
+        self._schedulers, self._replies, self._segments, self._limits = schedulers, replies, segments, limits
+        self._cpu, self._capacity, self._version = schedulers[0], schedulers[0].capacity, version("patchwire")
+        max_waiters = self._capacity.max_queue + self._cpu.size
+        self._cache = Cache(self._capacity.cache_bytes, max_waiters, self._cpu.queue.refusal)
+        self.metrics = Metrics(schedulers, self._cache)
+        self.metrics.in_flight.set_function(lambda: self.in_flight)
+        # Whatever a method puts on its ExitStack is held until the call ends.
+        self._methods: dict[str, Callable[[Any, Call, ExitStack], Awaitable[bytes | None]]] = {
+            "Process": self._process,
+            "Plan": self._plan,
+            "Sample": self._sample,
+            "Reduce": self._reduce,
+            "Info": self._info,
+        }
 
-    async def process(self, request: pb.ProcessRequest, call: Call) -> None:
-        sizes = self._uploads.sizes([request.media], call)
-        digest = hashlib.sha256() if self._cache.takes(request) else None
-        async with self._uploads.receive(sizes, call, digest) as uploads:
-            if digest is None:
-                await self._replies.send(self._pool, Kind.PROCESS, request, uploads, call)
-                return
-            if len(data := request.media.data) > _MAX_HASHED_IN_LOOP_BYTES:
-                await asyncio.to_thread(digest.update, data)
-            else:
-                digest.update(data)
-            del data
-            await self._replies.send_cached(_cache.key_of(request, digest.digest()), request, uploads, call)
+    async def handle(self, method: str, call: Call) -> Outcome:
+        start, code, reason = time.perf_counter(), "CANCELLED", "CANCELLED"
+        self.in_flight += 1
+        try:
+            response = await self._run(method, call)
+            code, reason = "OK", ""
+            return response
+        except Exception as failure:
+            if call.has_left(failure):
+                # After any other ending gRPC would try to answer, and log its failure.
+                raise asyncio.CancelledError from None
+            # The error is not kept, since its traceback would tie the request's bytes to this frame.
+            code, reason, status = _report(failure, call)
+            return status
+        finally:
+            self.in_flight -= 1
+            self._record(method, call, code, reason, time.perf_counter() - start)
 
-    async def process_directly(self, request: pb.ProcessRequest, call: Call) -> None:
-        if request.batch_frames or (size := request.media.segment_bytes) > MAX_MEDIA_BYTES:
-            message = f"a direct call takes no batch_frames, and at most {MAX_MEDIA_BYTES:,} bytes: call over gRPC"
-            raise InvalidArgument(message, "INVALID_REQUEST")
-        if size and self._cache.takes(request) and (shared := self._segments.find(request.shared_memory.token)):
-            # A copy, since the client could change its segment between the hash and the decode.
-            request.media.data = os.pread(shared.segment.fileno(), size, 0)
-        await self.process(request, call)
-
-    async def plan(self, request: pb.PlanRequest, call: Call) -> bytes:
-        async with self._uploads.receive(self._uploads.sizes([request.media], call), call) as uploads:
-            with Assignment(self._pool, Order(Kind.PLAN, request.SerializeToString(), uploads)) as job:
-                payload, _ = await job.reply()
-                return payload
-
-    async def sample(self, request: pb.SampleRequest, call: Call) -> None:
-        sizes = self._uploads.sizes((request.source, request.target, request.reference), call)
-        async with self._uploads.receive(sizes, call) as uploads:
-            await self._replies.send(self._pool, Kind.SAMPLE, request, uploads, call)
-
-    async def reduce(self, request: pb.Reduction, call: Call) -> None:
-        packing = packing_from_message(request)
-        self._limits.check_output("the video", packing.largest_batch_bytes)
-        self._limits.check_input("the video", size := upload_bytes(packing))
-        async with self._uploads.receive([size], call) as uploads:
-            await self._replies.send(self._reducers, Kind.REDUCE, request, uploads, call)
-
-    async def info(self, request: pb.InfoRequest, call: Call) -> bytes:
+    def describe(self) -> pb.InfoResponse:
         info = pb.InfoResponse(
             version=self._version,
             instance_id=self._segments.instance_id,
-            workers=self._pool.size,
-            busy_workers=self._pool.queue.busy,
-            worker_restarts=sum(pool.restarts for pool in {self._pool, self._reducers}),
+            workers=self._cpu.size,
+            busy_workers=self._cpu.queue.running,
+            worker_restarts=sum(each.restarts for each in self._schedulers),
             shared_memory=self._segments.is_listening,
             tcp_addresses=self._segments.tcp_addresses,
             presets=PRESETS,
-            limits=asdict(self._limits) | asdict(self._pool.capacity),
+            limits=asdict(self._limits) | asdict(self._capacity),
         )
-        info.MergeFrom(self._pool.abilities)
-        info.device = self._reducers.abilities.device
-        return info.SerializeToString()
+        info.MergeFromString(self._cpu.abilities)
+        info.device = pb.InfoResponse.FromString(self._schedulers[-1].abilities).device
+        return info
+
+    async def _run(self, method: str, call: Call) -> bytes | None:
+        _identify(call)
+        call.require_credentials()
+        if self.is_draining:
+            raise Unavailable("the server is shutting down: try another, or try again", "DRAINING")
+        try:
+            async with asyncio.timeout(seconds := self._capacity.max_request_seconds):
+                await call.receive_request()
+                _identify(call)
+                with ExitStack() as held:
+                    return await self._methods[method.removesuffix("Upload")](call.request, call, held)
+        except TimeoutError:
+            message = f"the call ran for {seconds} s: ask for less, or raise the server's --max-request-seconds"
+            raise DeadlineExceeded(message, "REQUEST_TOO_LONG") from None
+
+    async def _process(self, request: pb.ProcessRequest, call: Call, held: ExitStack) -> None:
+        sizes = self._upload_sizes(call, request.media)
+        digest = hashlib.sha256() if self._cache.takes(request) else None
+        uploads = await self._receive(sizes, call, held, digest)
+        if digest is None:
+            await self._stream(self._cpu, Kind.PROCESS, uploads, call, held)
+            return
+        call.snapshot(request.media)  # Or it could change between the hash and the decode.
+        key = await key_of(request, digest)
+        reply = held.enter_context(self._replies.open(call))
+
+        async def compute() -> Batch:
+            # In the client's segment, the client could change what others are then given.
+            job = Job(self._cpu, Kind.PROCESS, request.SerializeToString(), uploads, reply.output(is_private=True))
+            return _batch(await held.enter_context(job).next_reply(), job, reply)
+
+        batch = await self._cache.get(key, compute)
+        batch.message.header.request_id, call.is_cached = call.request_id, batch.message.trailer.cached
+        await self._send(batch, reply, is_last=True)
+
+    async def _plan(self, request: pb.PlanRequest, call: Call, held: ExitStack) -> bytes:
+        uploads = await self._receive(self._upload_sizes(call, request.media), call, held)
+        return await held.enter_context(Job(self._cpu, Kind.PLAN, request.SerializeToString(), uploads)).next_reply()
+
+    async def _sample(self, request: pb.SampleRequest, call: Call, held: ExitStack) -> None:
+        sizes = self._upload_sizes(call, request.source, request.target, request.reference)
+        await self._stream(self._cpu, Kind.SAMPLE, await self._receive(sizes, call, held), call, held)
+
+    async def _reduce(self, request: pb.Reduction, call: Call, held: ExitStack) -> None:
+        packing = packing_from_message(request)
+        self._limits.check_output("the video", packing.largest_batch_bytes)
+        self._limits.check_input("the video", size := upload_bytes(packing))
+        await self._stream(self._schedulers[-1], Kind.REDUCE, await self._receive([size], call, held), call, held)
+
+    async def _info(self, request: pb.InfoRequest, call: Call, held: ExitStack) -> bytes:
+        return self.describe().SerializeToString()
+
+    def _upload_sizes(self, call: Call, *media: pb.Media) -> list[int]:
+        """Checks each of `media`, and gives the lengths of those that are uploaded, in the order of their chunks."""
+        for each in media:
+            if (field := each.WhichOneof("content")) in _WRONG_CALL and field != call.media_field:
+                raise InvalidArgument(_WRONG_CALL[field], "INVALID_UPLOAD")
+            size = each.upload_bytes or each.segment_bytes or len(each.data)
+            self._limits.check_input(each.name or "the media", size)
+        return [each.upload_bytes for each in media if each.HasField("upload_bytes")]
+
+    async def _receive(self, sizes: list[int], call: Call, held: ExitStack, digest: Digest | None = None) -> list[int]:
+        if call.media_field != "upload_bytes":
+            return []
+        held.enter_context(self._cpu.queue.admit_upload())
+        return await call.receive_uploads(sizes, digest, held)
+
+    async def _stream(self, scheduler: Scheduler, kind: Kind, uploads: list[int], call: Call, held: ExitStack) -> None:
+        """Runs the call's job, and sends each batch as it comes."""
+        reply = held.enter_context(self._replies.open(call))
+        job = Job(scheduler, kind, call.request.SerializeToString(), uploads, reply.output(is_private=False))
+        held.enter_context(job)
+        is_last = False
+        while not is_last:
+            payload, is_last = await job.next_reply(), job.state == State.DELIVERING
+            if payload:  # After a run of batches, the last one is empty.
+                await self._send(_batch(payload, job, reply), reply, is_last=is_last)
+                job.release_batch()
+
+    async def _send(self, batch: Batch, reply: Reply, *, is_last: bool) -> None:
+        self.metrics.output_bytes(reply.transport).inc(batch.size_bytes)
+        for name, seconds in batch.message.trailer.timings.items():
+            self.metrics.stage_seconds(name.removesuffix("_seconds")).observe(seconds)
+        await reply.send(batch, is_last=is_last)
+
+    def _record(self, method: str, call: Call, code: str, reason: str, seconds: float) -> None:
+        self.metrics.requests(method, code, reason).inc()
+        self.metrics.request_seconds(method).observe(seconds)
+        if _log.isEnabledFor(logging.INFO):
+            # An error's message is left out, since it can name a file and quote its first bytes.
+            facts = {"code": code, "reason": reason, "seconds": round(seconds, 6), "cached": call.is_cached}
+            _log.info("Call ended", extra=logs.fields(request_id=call.request_id, method=method, **facts))
+
+
+def _identify(call: Call) -> None:
+    if call.request is not None and not call.request_id:
+        call.request_id = call.request.request_id = call.request.request_id[:128] or secrets.token_hex(8)
+
+
+def _batch(payload: bytes, job: Job, reply: Reply) -> Batch:
+    batch = reply.batch(payload)
+    batch.message.trailer.timings["queue_seconds"], job.queue_seconds = job.queue_seconds, 0.0
+    if job.state == State.DELIVERING:
+        job.keep_only(batch.size_bytes)
+    return batch
+
+
+def _report(failure: Exception, call: Call) -> tuple[str, str, status_pb2.Status]:
+    call.request_id = call.request_id or secrets.token_hex(8)
+    if not isinstance(failure, PatchwireError):
+        _log.error("A call failed", exc_info=failure, extra=logs.fields(request_id=call.request_id))
+        failure = PatchwireError(f"the server failed ({type(failure).__name__}): its log has the details")
+    failure.request_id = call.request_id
+    return failure.code, failure.reason, error_to_status(failure)

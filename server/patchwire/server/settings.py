@@ -6,6 +6,8 @@ from pathlib import Path
 
 from patchwire.preprocessing.job import Limits
 
+_PROCESS_BYTES = 100 << 20
+
 
 @dataclass(frozen=True, slots=True)
 class Capacity:
@@ -16,6 +18,11 @@ class Capacity:
     cache_bytes: int
     stall_seconds: int
     max_request_seconds: int
+
+
+def default_budget(usable_bytes: int, workers: int, cache_bytes: int) -> int:
+    """What is left after the processes themselves and the cache, less a margin for what the estimates miss."""
+    return max(usable_bytes // 4, int(0.75 * usable_bytes) - _PROCESS_BYTES * (workers + 2) - cache_bytes)
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,8 +8,12 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from google.rpc import status_pb2
+
+from patchwire.errors import FailedPrecondition
 from patchwire.server.settings import WorkerSettings
 from patchwire.server.worker.link import SEGMENT_ID, Kind
+from patchwire.wire import error_from_status
 from patchwire.wire.transport import HEADER, FrameBuffer
 
 _SEND_BUFFER_BYTES = 4 << 20
@@ -19,17 +23,18 @@ class WorkerProcess(asyncio.Protocol):
     """A fresh interpreter, not a fork: it shares no gRPC state, and no parent can be lost under it."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", descriptors: socket.socket) -> None:
-        self._process, self._descriptors = process, descriptors
+        self.pid, self._process, self._descriptors = process.pid, process, descriptors
+        self.abilities = b""
+        """An InfoResponse, with what it found at its start."""
         self._transport: asyncio.Transport
         self._unread = FrameBuffer()
         self.hung_up = asyncio.Event()
         self.inbox: asyncio.Queue[tuple[Kind, bytes] | None] = asyncio.Queue()
-        """Its messages, then None once it is gone."""
-        self.is_gone = False
-        self.left_input_unread = False
+        self.is_gone = self.left_input_unread = False
 
     @classmethod
     async def start(cls, settings: WorkerSettings) -> "WorkerProcess":
+        """Returns once it is ready for a job."""
         messages, their_messages = socket.socketpair()
         descriptors, their_descriptors = socket.socketpair(type=socket.SOCK_DGRAM)
         with suppress(OSError):
@@ -37,14 +42,7 @@ class WorkerProcess(asyncio.Protocol):
         with their_messages, their_descriptors:
             fds = [their_messages.fileno(), their_descriptors.fileno()]
             process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "patchwire.server.worker",
-                    *map(str, fds),
-                    settings.to_json(),
-                ],
+                [sys.executable, "-P", "-m", "patchwire.server.worker", *map(str, fds), settings.to_json()],
                 pass_fds=fds,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -52,11 +50,17 @@ class WorkerProcess(asyncio.Protocol):
             )
         worker = cls(process, descriptors)
         worker._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=messages)
+        try:
+            kind, payload = await worker.inbox.get() or (None, b"")
+            if kind == Kind.ERROR:
+                raise error_from_status(status_pb2.Status.FromString(payload))
+            if kind != Kind.READY:
+                raise FailedPrecondition("a worker ended while starting: see the log above", "WORKER_DID_NOT_START")
+        except BaseException:
+            await worker.close()
+            raise
+        worker.abilities = payload
         return worker
-
-    @property
-    def pid(self) -> int:
-        return self._process.pid
 
     def send(self, kind: Kind, payload: bytes = b"", segment_id: int = 0, fds: Sequence[int] = ()) -> None:
         """Never waits, so a cancelled call cannot leave half a message behind."""

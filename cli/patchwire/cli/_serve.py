@@ -14,9 +14,8 @@ from patchwire.errors import PatchwireError
 from patchwire.internal.credentials import read_tokens
 from patchwire.preprocessing.job import Limits
 from patchwire.server import logs
-from patchwire.server._memory import default_budget
 from patchwire.server.cgroups import usable_cores, usable_memory
-from patchwire.server.settings import Capacity, Security, Settings
+from patchwire.server.settings import Capacity, Security, Settings, default_budget
 
 _DEFAULTS = Limits()
 _MAX_CACHE_BYTES = 256 << 20
@@ -102,7 +101,7 @@ def serve(listen: tuple[str, ...], kernels: str, jpeg_decoder: str, **flags: Any
     # gRPC's own lines are not JSON, and can quote what a client sent.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-    from patchwire.server._lifecycle import run
+    from patchwire.server.lifecycle import run
 
     try:
         run(_settings(tuple(address for value in listen for address in value.split(",") if address), flags))

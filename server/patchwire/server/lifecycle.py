@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import resource
-import secrets
 import signal
 import time
 from contextlib import AsyncExitStack, suppress
@@ -19,16 +18,12 @@ from grpc_reflection.v1alpha import reflection
 
 from patchwire.server import heap, logs, security
 from patchwire.server._addresses import bind
-from patchwire.server._cache import Cache
-from patchwire.server._calls import Calls
-from patchwire.server._grpc_calls import SERVICE_NAME, routes
-from patchwire.server._loans import Loan
-from patchwire.server._memory import Memory
-from patchwire.server._metrics import Metrics
-from patchwire.server._pool import Pool
-from patchwire.server._segments import LentSegments
 from patchwire.server._service import Service
+from patchwire.server.scheduler import MemoryBudget, Scheduler
 from patchwire.server.settings import Settings, WorkerSettings
+from patchwire.server.transport import SERVICE_NAME, Replies, SegmentListener, grpc_routes
+from patchwire.server.worker.process import WorkerProcess
+from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.transport import CAN_BE_SHARED, unix_path
 
 _log = logging.getLogger(__name__)
@@ -49,9 +44,11 @@ _GRPC_OPTIONS = (
 
 
 def run(settings: Settings) -> None:
+    """Serves until SIGINT or SIGTERM. Raises FailedPrecondition if an address, a key or a worker cannot be had."""
     heap.keep_freed_memory()
-    logging.getLogger("grpc._cython.cygrpc").addFilter(_is_not_a_hang_up)
-    # Each lent segment holds two descriptors, and the usual soft limit is 1024.
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(_is_not_a_hang_up)
+    # Each client's segment holds two descriptors, and the usual soft limit is 1024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
@@ -80,51 +77,51 @@ async def _serve(settings: Settings) -> None:
         addresses = [
             parts.enter_context(bind(server, address, credentials, settings.socket_mode)) for address in settings.listen
         ]
-        pools, cache = await _start_pools(settings, parts), Cache(settings.capacity.cache_bytes)
-        segments = LentSegments(secrets.token_hex(16), max_kept_bytes=settings.capacity.memory_budget // 8)
-        await parts.enter_async_context(segments)
-
-        metrics, checks = Metrics(pools, cache), health.aio.HealthServicer()
-        calls = Calls(settings.capacity, metrics)
-        service = Service(pools[0], pools[-1], segments, settings.limits, cache, metrics)
-        server.add_generic_rpc_handlers([routes(service, calls, settings.security.tokens)])
+        schedulers, replies = await _start_schedulers(settings, parts), Replies(settings.workers, settings.capacity)
+        segments = await parts.enter_async_context(SegmentListener(replies))
+        service = Service(schedulers, replies, segments, settings.limits)
+        routes = grpc_routes(service.handle, settings.security.tokens, settings.capacity.stall_seconds)
+        server.add_generic_rpc_handlers([routes])
         if settings.shared_memory and CAN_BE_SHARED:
-            make_loan = partial(Loan, calls=calls, process=service.process_directly)
-            segments.listen(addresses, settings.socket_mode, make_loan)
+            segments.listen(addresses, settings.socket_mode, service.handle)
+
+        checks = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
         await checks.set(SERVICE_NAME, health_pb2.HealthCheckResponse.SERVING)
         reflection.enable_server_reflection((SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME), server)
         if settings.metrics_listen:
-            address = parts.enter_context(metrics.serving(settings.metrics_listen))
+            address = parts.enter_context(service.metrics.serving(settings.metrics_listen))
             _log.info("Metrics are served", extra=logs.fields(address=address))
         if settings.health_listen:
             await _serve_health(checks, settings, parts)
         gc.freeze()  # Without the modules to go through, a full collection is quick, and so comes sooner.
         await server.start()
-        _announce(addresses, pools, settings)
+        _announce(addresses, service.describe(), settings)
 
         await stop.wait()
         await checks.enter_graceful_shutdown()
-        await _drain(calls, settings)
-        await server.stop(0 if calls.in_flight else min(_LAST_BYTES_SECONDS, settings.drain_seconds))
+        await _drain(service, settings)
+        await server.stop(0 if service.in_flight else min(_LAST_BYTES_SECONDS, settings.drain_seconds))
 
 
-async def _start_pools(settings: Settings, parts: AsyncExitStack) -> list[Pool]:
-    """The CPU workers, and then the device's one if there is a device."""
+async def _start_schedulers(settings: Settings, parts: AsyncExitStack) -> list[Scheduler]:
+    """That of the CPU workers, and then that of the device's one worker if there is a device."""
     sizes = {"cpu": settings.workers} | ({} if settings.device == "cpu" else {settings.device: 1})
-    memory = Memory(settings.capacity.memory_budget, processes=sum(sizes.values()) + 1)
-    pools = []
+    memory = MemoryBudget(settings.capacity.memory_budget, processes=sum(sizes.values()) + 1)
+    schedulers = []
     for device, size in sizes.items():
         for_workers = WorkerSettings(
             limits=settings.limits,
             device=device,
-            allowance_bytes=memory.allowance,
+            allowance_bytes=memory.allowance_bytes,
             heartbeat_seconds=min(1.0, settings.capacity.stall_seconds / 4),
             log_level=settings.log_level,
             log_format=settings.log_format,
         )
-        pools.append(await parts.enter_async_context(Pool(size, for_workers, settings.capacity, memory)))
-    return pools
+        start_worker = partial(WorkerProcess.start, for_workers)
+        scheduler = Scheduler(start_worker, size, settings.capacity, memory, may_add_spare=device == "cpu")
+        schedulers.append(await parts.enter_async_context(scheduler))
+    return schedulers
 
 
 async def _serve_health(checks: object, settings: Settings, parts: AsyncExitStack) -> None:
@@ -138,12 +135,12 @@ async def _serve_health(checks: object, settings: Settings, parts: AsyncExitStac
     _log.info("Health is served", extra=logs.fields(address=address))
 
 
-async def _drain(calls: Calls, settings: Settings) -> None:
+async def _drain(service: Service, settings: Settings) -> None:
     """The port stays open meanwhile, so that a health check reads NOT_SERVING and not a refusal."""
-    _log.info("Draining", extra=logs.fields(calls=calls.in_flight))
+    _log.info("Draining", extra=logs.fields(calls=service.in_flight))
     await asyncio.sleep(settings.drain_delay_seconds)
-    calls.is_draining, deadline = True, time.monotonic() + settings.drain_seconds
-    while calls.in_flight and time.monotonic() < deadline:
+    service.is_draining, deadline = True, time.monotonic() + settings.drain_seconds
+    while service.in_flight and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
 
 
@@ -155,10 +152,9 @@ def _stop_with_parent(parent: int, stop: asyncio.Event) -> None:
         stop.set()
 
 
-def _announce(addresses: list[str], pools: list[Pool], settings: Settings) -> None:
-    found = pools[0].abilities
-    _log.info("%d workers, %s kernels, JPEG by %s", pools[0].size, found.kernels, found.jpeg_decoder)
-    _log.info("Requests share %d bytes, and video is reduced on %s", pools[0].memory.budget, pools[-1].abilities.device)
+def _announce(addresses: list[str], found: pb.InfoResponse, settings: Settings) -> None:
+    _log.info("%d workers, %s kernels, JPEG by %s", found.workers, found.kernels, found.jpeg_decoder)
+    _log.info("Requests share %d bytes, and video is reduced on %s", settings.capacity.memory_budget, found.device)
     if found.kernels == "plain":
         _log.info("The C kernels are not in use: Pillow and NumPy give the same bytes, more slowly")
     if found.jpeg_decoder == "pillow":

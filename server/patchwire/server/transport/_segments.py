@@ -1,4 +1,4 @@
-"""Takes in the shared-memory segments that clients lend. patchwire.wire.transport has the terms."""
+"""Takes in the shared-memory segments that clients offer. patchwire.wire.transport has the terms."""
 
 import asyncio
 import fcntl
@@ -6,15 +6,15 @@ import logging
 import os
 import secrets
 import socket
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
-from patchwire.server._loans import Loan
-from patchwire.server._outlets import SharedOutlet
-from patchwire.server._tasks import Tasks
-from patchwire.wire.transport import TOKEN_BYTES, Segment, abstract_socket, greeting, socket_beside, unix_path
+from patchwire.server.tasks import Tasks
+from patchwire.server.transport._call import Handler
+from patchwire.server.transport._direct import SegmentConnection
+from patchwire.server.transport._replies import ClientSegment, Replies
+from patchwire.wire.transport import Segment, abstract_socket, greeting, socket_beside, unix_path
 
 _log = logging.getLogger(__name__)
 
@@ -22,18 +22,13 @@ _MAX_SEGMENTS = 8192
 _HANDSHAKE_SECONDS = 10.0
 _HARMLESS_SEALS = 0x01 | 0x20  # F_SEAL_SEAL and F_SEAL_EXEC.
 
-MakeLoan = Callable[[socket.socket, SharedOutlet, bytes], Loan]
 
-
-class LentSegments:
-    def __init__(self, instance_id: str, max_kept_bytes: int) -> None:
-        self.instance_id, self._max_kept_bytes = instance_id, max_kept_bytes
-        self._sizes: dict[int, int] = {}
+class SegmentListener:
+    def __init__(self, replies: Replies) -> None:
+        self.instance_id = secrets.token_hex(16)
         self.is_listening = False
         self.tcp_addresses: list[str] = []
-        self._outlets: dict[bytes, SharedOutlet] = {}
-        self._tasks = Tasks()
-        self._cleanup = ExitStack()
+        self._replies, self._tasks, self._cleanup = replies, Tasks(), ExitStack()
 
     async def __aenter__(self) -> Self:
         return self
@@ -42,17 +37,15 @@ class LentSegments:
         await self._tasks.cancel()
         self._cleanup.close()
 
-    def listen(self, addresses: list[str], mode: int, make_loan: MakeLoan) -> None:
+    def listen(self, addresses: list[str], mode: int, handle: Handler) -> None:
+        """Beside each of the gRPC `addresses`. `handle` answers direct calls."""
         self.tcp_addresses = [address for address in addresses if not unix_path(address)]
         for name in {socket_beside(address) or abstract_socket(self.instance_id) for address in addresses}:
             try:
-                self._tasks.start(self._accept(self._bind(name, mode), make_loan))
+                self._tasks.start(self._accept(self._bind(name, mode), handle))
                 self.is_listening = True
             except OSError as error:
                 _log.warning("No shared memory at %r, so replies will be streamed: %s", name, error)
-
-    def find(self, token: bytes) -> SharedOutlet | None:
-        return self._outlets.get(token)
 
     def _bind(self, name: str, mode: int) -> socket.socket:
         listener = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
@@ -67,7 +60,7 @@ class LentSegments:
         listener.setblocking(False)
         return listener
 
-    async def _accept(self, listener: socket.socket, make_loan: MakeLoan) -> None:
+    async def _accept(self, listener: socket.socket, handle: Handler) -> None:
         while True:
             await _readable(listener)
             try:
@@ -76,39 +69,24 @@ class LentSegments:
                 await asyncio.sleep(0.1)  # Out of descriptors. The client falls back to the stream.
                 continue
             if len(self._tasks) < _MAX_SEGMENTS:
-                self._tasks.start(self._hold(connection, make_loan))
+                self._tasks.start(self._hold(connection, handle))
             else:
                 connection.close()
 
-    async def _hold(self, connection: socket.socket, make_loan: MakeLoan) -> None:
+    async def _hold(self, connection: socket.socket, handle: Handler) -> None:
         """Keeps a client's segment for as long as its connection is open."""
-        token = secrets.token_bytes(TOKEN_BYTES)
         with ExitStack() as held, suppress(OSError):
             held.enter_context(connection).setblocking(False)
             connection.send(greeting(self.instance_id))
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await _readable(connection)
-            segment = _receive_segment(connection)
-            outlet = self._outlets[token] = SharedOutlet(segment, after_use=lambda: self._weigh(outlet, loan))
-            held.callback(self._forget, token)
-            loan = make_loan(connection, outlet, token)
-            transport, _ = await asyncio.get_running_loop().connect_accepted_socket(lambda: loan, connection)
+            shared = ClientSegment(_receive_segment(connection))
+            protocol = SegmentConnection(connection, shared, handle)
+            self._replies.register(shared)
+            held.callback(self._replies.unregister, shared)
+            transport, _ = await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, connection)
             held.callback(transport.abort)
-            await loan.ended.wait()
-
-    def _forget(self, token: bytes) -> None:
-        outlet = self._outlets.pop(token)
-        self._sizes.pop(outlet.id, None)
-        outlet.withdraw()
-
-    def _weigh(self, outlet: SharedOutlet, loan: Loan) -> None:
-        """A segment's pages count against whoever wrote them. Past a bound we hang up, and the SDK frees it."""
-        if (size := outlet.segment.size_bytes) == self._sizes.get(outlet.id):
-            return
-        self._sizes[outlet.id] = size
-        if sum(self._sizes.values()) > self._max_kept_bytes:
-            del self._sizes[outlet.id]
-            loan.hang_up()
+            await protocol.ended.wait()
 
 
 def _receive_segment(connection: socket.socket) -> Segment:

@@ -1,0 +1,12 @@
+"""How a request arrives and a result leaves. It knows nothing of what the tensors mean.
+
+The service sees a `Call`, which came over gRPC or as a direct call, and answers through a `Reply`, which goes into the
+client's shared segment or out in chunks.
+"""
+
+from patchwire.server.transport._call import Call, Digest, Outcome
+from patchwire.server.transport._grpc import SERVICE_NAME, grpc_routes
+from patchwire.server.transport._replies import Batch, Replies, Reply
+from patchwire.server.transport._segments import SegmentListener
+
+__all__ = ["SERVICE_NAME", "Batch", "Call", "Digest", "Outcome", "Replies", "Reply", "SegmentListener", "grpc_routes"]

@@ -1,0 +1,204 @@
+"""How a batch, computed or cached, gets to the client: in the client's own segment, or in chunks."""
+
+import asyncio
+import itertools
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple, Self
+
+from patchwire.errors import Cancelled, FailedPrecondition, ResourceExhausted
+from patchwire.server.settings import Capacity
+from patchwire.server.transport._call import Call, wait_for_client
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.messages import sent_tensors
+from patchwire.wire.transport import CHUNK_BYTES, TOKEN_BYTES, Segment, aligned_offsets, encode_chunk
+
+_MAX_SPARE_BYTES = 64 << 20
+_ids = itertools.count(1)
+
+
+class Batch(NamedTuple):
+    message: pb.ProcessResponse
+    """The header and the trailer."""
+    size_bytes: int
+    tensors: Sequence[memoryview] | None
+    """None if a worker wrote them straight into the client's segment."""
+
+
+class _Buffer:
+    """A segment that workers write to. They keep their mappings by `id`, which is never used twice."""
+
+    def __init__(self, segment: Segment) -> None:
+        self.segment, self.id = segment, next(_ids)
+
+
+class ClientSegment(_Buffer):
+    hang_up: Callable[[], None]
+    """Ends its connection, which sets this."""
+
+    def __init__(self, segment: Segment) -> None:
+        super().__init__(segment)
+        self.token = secrets.token_bytes(TOKEN_BYTES)
+        self.is_in_use = self.was_used = self.is_withdrawn = False
+        self.counted_bytes = self._receipts = 0
+        self._changed = asyncio.Event()
+
+    def add_receipt(self) -> None:
+        self._receipts += 1
+        self._changed.set()
+
+    async def take_receipt(self) -> None:
+        while not self._receipts:
+            if self.is_withdrawn:
+                raise Cancelled("the client took back its shared memory during the reply")
+            self._changed.clear()
+            await self._changed.wait()
+        self._receipts -= 1
+
+    def withdraw(self) -> None:
+        self.is_withdrawn = True
+        self._changed.set()
+        # A queued job still holds the descriptor's number, which a close would free for another's segment.
+        if not self.is_in_use:
+            self.segment.close()
+
+
+class Replies:
+    """The segments that replies use: the clients', and spare ones of the server's. Each kind has a bound in bytes."""
+
+    def __init__(self, workers: int, capacity: Capacity) -> None:
+        self.stall_seconds = capacity.stall_seconds
+        self._clients: dict[bytes, ClientSegment] = {}
+        self._client_bytes, self._max_client_bytes = 0, capacity.memory_budget // 8
+        self._spare: list[_Buffer] = []
+        self._max_spare = 2 * workers
+        self._max_spare_bytes = min(_MAX_SPARE_BYTES, capacity.memory_budget // 8 // self._max_spare)
+
+    def open(self, call: Call) -> "Reply":
+        offer = call.request.shared_memory
+        if (shared := self._clients.get(offer.token)) is not None and not shared.is_in_use:
+            shared.is_in_use = shared.was_used = True
+            return Reply(self, call, shared)
+        if offer.required:
+            raise FailedPrecondition(
+                'this server does not hold that shared memory, or another call is using it: use transport="auto"',
+                "SHARED_MEMORY_UNAVAILABLE",
+            )
+        return Reply(self, call, None)
+
+    def register(self, shared: ClientSegment) -> None:
+        self._clients[shared.token] = shared
+
+    def unregister(self, shared: ClientSegment) -> None:
+        self._count(self._clients.pop(shared.token), 0)
+        shared.withdraw()
+
+    def release(self, shared: ClientSegment) -> None:
+        """A segment's pages count against whoever wrote them. Past the bound we hang up, and the SDK frees it."""
+        shared.is_in_use = False
+        if shared.is_withdrawn:
+            shared.segment.close()
+            return
+        self._count(shared, shared.segment.size_bytes)
+        if self._client_bytes > self._max_client_bytes:
+            self._count(shared, 0)
+            shared.hang_up()
+
+    def take_buffer(self) -> _Buffer:
+        return self._spare.pop() if self._spare else _Buffer(Segment.create())
+
+    def return_buffer(self, buffer: _Buffer, is_reusable: bool) -> None:
+        if is_reusable and len(self._spare) < self._max_spare and buffer.segment.size_bytes <= self._max_spare_bytes:
+            self._spare.append(buffer)
+        else:
+            buffer.segment.discard()
+
+    def _count(self, shared: ClientSegment, size_bytes: int) -> None:
+        self._client_bytes += size_bytes - shared.counted_bytes
+        shared.counted_bytes = size_bytes
+
+
+class Reply:
+    """One call's batches. It holds its segments for the length of its `with`."""
+
+    def __init__(self, replies: Replies, call: Call, shared: ClientSegment | None) -> None:
+        self.transport = "stream" if shared is None else "shared_memory"
+        self._replies, self._call, self._shared = replies, call, shared
+        self._own: _Buffer | None = None
+        self._views: list[memoryview] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._release_views()
+        if self._own is not None:
+            # After a failure, the worker may not have stopped writing.
+            self._replies.return_buffer(self._own, is_reusable=failure is None)
+        if self._shared is not None:
+            self._replies.release(self._shared)
+
+    def output(self, *, is_private: bool) -> tuple[int, int]:
+        """The id and the descriptor of the segment for a worker to write to. No client can write to a private one."""
+        buffer: _Buffer | None = self._shared
+        if buffer is None or is_private:
+            buffer = self._own = self._replies.take_buffer()
+        return buffer.id, buffer.segment.fileno()
+
+    def batch(self, payload: bytes) -> Batch:
+        """From a worker's message about what it wrote to `output`. The tensors hold until the next batch."""
+        message = pb.ProcessResponse.FromString(payload)
+        sizes = [tensor.stored_bytes for tensor in sent_tensors(message.header)]
+        if self._own is None:
+            return Batch(message, sum(sizes), None)
+        self._release_views()
+        # Only their own bytes: what lies between them is an earlier client's.
+        placed = zip(message.header.shared_memory_offsets, sizes, strict=True)
+        self._views = [self._own.segment.view(offset, size) for offset, size in placed]
+        message.header.ClearField("shared_memory_offsets")
+        return Batch(message, sum(sizes), self._views)
+
+    async def send(self, batch: Batch, *, is_last: bool) -> None:
+        """Unless `is_last`, returns only when the batch may be written over."""
+        (message, _, tensors), write = batch, self._call.write
+        if self._shared is None:
+            await write(pb.ProcessResponse(header=message.header).SerializeToString())
+            for data in tensors or ():
+                for start in range(0, len(data), CHUNK_BYTES):
+                    await write(encode_chunk(data[start : start + CHUNK_BYTES]))
+            await write(pb.ProcessResponse(trailer=message.trailer).SerializeToString())
+            return
+        if tensors is not None:
+            message.header.shared_memory_offsets[:] = await _copy_into(self._shared.segment, tensors)
+        await write(message.SerializeToString())
+        if not is_last:
+            await wait_for_client(self._shared.take_receipt(), self._replies.stall_seconds)
+
+    def _release_views(self) -> None:
+        """A failed call's traceback would keep them, and with them a mapping and its descriptor."""
+        for view in self._views:
+            with suppress(BufferError):  # A thread is still copying it.
+                view.release()
+
+
+async def _copy_into(segment: Segment, tensors: Sequence[memoryview]) -> list[int]:
+    """Gives their offsets. Not through a mapping, in which a client's memory could fault and end the server."""
+    *offsets, _ = aligned_offsets(map(len, tensors))
+
+    def write(file: Segment) -> None:
+        try:
+            for offset, data in zip(offsets, tensors, strict=True):
+                written = 0
+                while written < len(data):
+                    written += os.pwrite(file.fileno(), data[written:], offset + written)
+        finally:
+            file.close()
+
+    try:
+        # The thread can outlive a cancelled call, and by then the segment's own number may be another's.
+        await asyncio.to_thread(write, Segment(os.dup(segment.fileno())))
+    except OSError as error:
+        raise ResourceExhausted(f"cannot fill the shared memory ({error.strerror})", "OUT_OF_MEMORY") from None
+    return offsets
