@@ -1,0 +1,494 @@
+"""The scheduler alone: workers that say what a test tells them to, and a clock that jumps instead of waiting."""
+
+import asyncio
+import functools
+import random
+import selectors
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+
+from patchwire.errors import FailedPrecondition, InvalidArgument, PatchwireError
+from patchwire.server.scheduler import Job, MemoryBudget, Scheduler, State
+from patchwire.server.settings import Capacity
+from patchwire.server.worker.link import COST, Kind
+from patchwire.wire.messages import error_to_status
+
+BUDGET = 4000
+SHARED = 3000  # A quarter of the budget is the processes' allowance.
+STALL_SECONDS = 60
+
+
+class JumpingSelector(selectors.DefaultSelector):
+    now = 0.0
+
+    def select(self, timeout=None):
+        assert timeout is not None, "every task waits for ever"
+        self.now += timeout
+        return super().select(0)
+
+
+def simulated(test):
+    @functools.wraps(test)
+    def run(**arguments):
+        loop = asyncio.SelectorEventLoop(clock := JumpingSelector())
+        loop.time = lambda: clock.now
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(test(**arguments))
+
+    return run
+
+
+async def settle():
+    """The clock moves only when nothing can run."""
+    await asyncio.sleep(1e-6)
+
+
+class FakeWorker:
+    pid, abilities = 0, b""
+
+    def __init__(self):
+        self.inbox, self.hung_up = asyncio.Queue(), asyncio.Event()
+        self.is_gone = self.left_input_unread = False
+        self.hears_cancels = True
+        self.request, self.heard, self.attached = None, [], None
+
+    def send(self, kind, payload=b"", segment_id=0, fds=()):
+        self.heard.append(kind)
+        if kind == Kind.PROCESS:
+            assert self.request is None, "a worker takes one job at a time"
+            self.request, self.attached = payload, (segment_id, list(fds))
+        elif kind == Kind.CANCEL and self.hears_cancels and self.request is not None:
+            self.say(Kind.ERROR)
+
+    def say(self, kind, payload=b""):
+        if kind in (Kind.LAST, Kind.ERROR):
+            self.request = None
+        self.inbox.put_nowait((kind, payload))
+
+    def kill(self):
+        self.is_gone, self.request = True, None
+        self.inbox.put_nowait(None)
+        self.hung_up.set()
+
+    async def close(self):
+        self.kill()
+        return -9
+
+
+class Rig:
+    """Jobs go by name, which is also their request. Each method returns once all that it set off has happened."""
+
+    def __init__(self, size=1, max_queue=8, memory=None, may_add_spare=False):
+        self.workers, self.jobs, self.calls, self.start_failures = [], {}, {}, []
+        self.memory = memory or MemoryBudget(BUDGET, processes=1)
+        capacity = Capacity(BUDGET, max_queue, 0, STALL_SECONDS, 3600)
+        self.scheduler = Scheduler(self._start_worker, size, capacity, self.memory, may_add_spare=may_add_spare)
+
+    async def _start_worker(self):
+        if self.start_failures and (failure := self.start_failures.pop(0)):
+            raise failure
+        self.workers.append(FakeWorker())
+        return self.workers[-1]
+
+    @property
+    def running(self):
+        return sorted(worker.request.decode() for worker in self.workers if worker.request is not None)
+
+    def worker_of(self, name):
+        return next(worker for worker in self.workers if worker.request == name.encode())
+
+    def reason(self, name):
+        return self.calls[name].exception().reason
+
+    async def submit(self, *names, **options):
+        async def call(job):
+            with job:
+                replies = [await job.next_reply()]
+                while job.state == State.STREAMING:
+                    replies.append(await job.next_reply())
+                return replies
+
+        for name in names:
+            self.jobs[name] = Job(self.scheduler, Kind.PROCESS, name.encode(), **options)
+            self.calls[name] = asyncio.create_task(call(self.jobs[name]))
+            await settle()
+
+    async def say(self, name, kind, payload=b""):
+        self.worker_of(name).say(kind, payload)
+        await settle()
+
+    async def ask(self, name, memory_bytes=0, is_long=False):
+        """Whether the cost was granted."""
+        worker = self.worker_of(name)
+        heard = len(worker.heard)
+        await self.say(name, Kind.ADMIT, COST.pack(memory_bytes, is_long))
+        return worker.heard[heard] == Kind.GRANT
+
+    async def plan(self, name, memory_bytes=0, is_long=False, **options):
+        await self.submit(name, **options)
+        return await self.ask(name, memory_bytes, is_long)
+
+    async def finish(self, name):
+        await self.say(name, Kind.LAST, name.encode())
+
+    async def cancel(self, name):
+        self.calls[name].cancel()
+        await settle()
+
+
+@asynccontextmanager
+async def started(*arguments, **options):
+    """However a test ends its jobs, they must leave nothing held."""
+    rig = Rig(*arguments, **options)
+    async with rig.scheduler:
+        await settle()
+        yield rig
+        for call in rig.calls.values():
+            call.cancel()
+        await asyncio.gather(*rig.calls.values(), return_exceptions=True)
+        await asyncio.sleep(1)
+        queue = rig.scheduler.queue
+        assert (queue.running, queue.length(False), queue.length(True)) == (0, 0, 0)
+        assert "memory" in options or rig.memory.held_bytes == 0
+    assert all(worker.is_gone for worker in rig.workers)
+
+
+def test_the_scheduler_loads_neither_grpc_nor_the_worker_process():
+    program = "import sys, patchwire.server.scheduler; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert not {"grpc", "patchwire.server.worker.process", "patchwire.server.transport"} & set(modules)
+
+
+@simulated
+async def test_a_job_passes_through_its_states_in_order():
+    async with started() as rig:
+        await rig.submit("first", "second")
+        states = [(job := rig.jobs["second"]).state]
+        await rig.finish("first")
+        for kind in (Kind.ALIVE, Kind.BATCH, Kind.LAST):
+            states.append(job.state)
+            await rig.say("second", kind, kind.name.encode())
+        assert [*states, job.state] == [State.QUEUED, State.SENT, State.RUNNING, State.STREAMING, State.DONE]
+        assert rig.calls["second"].result() == [b"BATCH", b"LAST"]
+
+
+@simulated
+async def test_a_worker_gets_the_output_segment_and_then_the_uploads():
+    async with started() as rig:
+        await rig.submit("job", uploads=[11, 12], output=(7, 10))
+        assert rig.worker_of("job").attached == (7, [10, 11, 12])
+
+
+@simulated
+async def test_jobs_run_in_order_and_no_more_at_once_than_there_are_workers():
+    async with started(2) as rig:
+        await rig.submit(*"abcd")
+        assert rig.running == ["a", "b"]
+        await rig.finish("b")
+        assert rig.running == ["a", "c"]
+
+
+@simulated
+async def test_the_worker_that_finished_last_takes_the_next_job():
+    async with started(3) as rig:
+        await rig.submit(*"abc")
+        warmest = rig.worker_of("b")
+        for name in "acb":
+            await rig.finish(name)
+        await rig.submit("d")
+        assert rig.worker_of("d") is warmest
+
+
+@simulated
+async def test_a_workers_error_fails_its_job_and_keeps_the_worker():
+    async with started() as rig:
+        await rig.submit("bad", "next")
+        await rig.say("bad", Kind.ERROR, error_to_status(InvalidArgument("no", "NOT_MEDIA")).SerializeToString())
+        assert rig.reason("bad") == "NOT_MEDIA"
+        assert rig.worker_of("next") is rig.workers[0]
+
+
+@simulated
+async def test_a_full_queue_refuses_with_a_delay_and_keeps_those_that_it_took():
+    async with started(max_queue=1) as rig:
+        await rig.submit("running", "waiting", "refused")
+        assert rig.reason("refused") == "QUEUE_FULL"
+        assert 0.05 <= rig.calls["refused"].exception().retry_after_seconds <= 5
+        await rig.finish("running")
+        assert rig.running == ["waiting"]
+
+
+@simulated
+async def test_waiting_requests_are_bounded_in_bytes_but_one_may_always_wait():
+    async with started() as rig:
+        await rig.submit("running", large := "x" * BUDGET, "small")
+        assert rig.jobs[large].state == State.QUEUED
+        assert "--memory-budget" in str(rig.calls["small"].exception())
+
+
+@simulated
+async def test_an_upload_is_refused_before_its_bytes_and_never_after():
+    async with started(max_queue=0) as rig:
+        with rig.scheduler.queue.admit_upload():
+            with pytest.raises(PatchwireError, match="1 uploads are under way"), rig.scheduler.queue.admit_upload():
+                pass
+            await rig.submit("running")
+            await rig.submit("uploaded", uploads=[9])
+            assert rig.jobs["uploaded"].state == State.QUEUED
+        with rig.scheduler.queue.admit_upload():
+            pass
+
+
+@simulated
+async def test_a_job_waits_for_memory_without_holding_a_worker():
+    async with started(2) as rig:
+        assert await rig.plan("first", 2000)
+        assert not await rig.plan("second", 2000)
+        await rig.submit("small")
+        assert rig.running == ["first", "small"]
+        await rig.finish("first")
+        assert rig.running == ["second", "small"]
+        assert rig.memory.held_bytes == 2000
+
+
+@simulated
+async def test_a_job_that_would_fit_does_not_overtake_an_older_one_that_waits_for_memory():
+    async with started(2) as rig:
+        await rig.plan("first", 2000)
+        await rig.plan("large", 2500)
+        assert not await rig.plan("modest", 600)
+        await rig.finish("first")
+        assert rig.running == ["large"]
+
+
+@simulated
+async def test_a_job_that_starts_over_keeps_its_place():
+    async with started(2) as rig:
+        await rig.plan("first", 2000)
+        await rig.submit("second", "third", "fourth", "fifth")
+        await rig.ask("second", 2000)
+        await rig.finish("first")
+        await rig.finish("third")
+        assert rig.running == ["fourth", "second"]
+
+
+@simulated
+async def test_a_cost_that_could_never_fit_is_an_error_and_not_a_wait():
+    async with started() as rig:
+        await rig.plan("too large", SHARED + 1)
+        assert rig.reason("too large") == "LIMIT_EXCEEDED"
+        assert await rig.plan("the most", SHARED)
+
+
+@simulated
+async def test_a_stream_that_has_begun_is_granted_what_does_not_fit():
+    async with started(2) as rig:
+        await rig.plan("other", 2000)
+        await rig.submit("stream")
+        await rig.say("stream", Kind.BATCH)
+        assert await rig.ask("stream", 2000)
+        assert rig.memory.held_bytes == 4000
+
+
+@simulated
+async def test_an_unread_reply_holds_its_own_bytes_and_no_worker():
+    async with started() as rig:
+        with Job(rig.scheduler, Kind.PROCESS, b"unread") as job:
+            reply = asyncio.create_task(job.next_reply())
+            await settle()
+            await rig.ask("unread", 2500)
+            await rig.finish("unread")
+            assert (await reply, job.state) == (b"unread", State.DELIVERING)
+            job.keep_only(1000)
+            assert await rig.plan("next", 2000)
+            assert rig.memory.held_bytes == 3000
+        assert rig.memory.held_bytes == 2000
+
+
+@simulated
+async def test_memory_that_one_scheduler_frees_starts_a_job_of_another():
+    async with started() as cpu, started(memory=cpu.memory) as device:
+        await cpu.plan("decode", 2000)
+        assert not await device.plan("reduce", 2000)
+        await cpu.finish("decode")
+        assert device.running == ["reduce"]
+
+
+@simulated
+async def test_videos_together_leave_memory_for_a_picture():
+    async with started(3) as rig:
+        await rig.plan("video", 1500, is_long=True)
+        assert not await rig.plan("another video", 1000, is_long=True)
+        assert await rig.plan("picture", 1000)
+
+
+@simulated
+async def test_a_picture_that_waits_behind_videos_gets_one_spare_worker():
+    async with started(may_add_spare=True) as rig:
+        await rig.plan("video", is_long=True)
+        await rig.submit("picture", "another picture")
+        await asyncio.sleep(0.2)
+        assert rig.running == ["video"]
+        await asyncio.sleep(10)
+        assert rig.running == ["picture", "video"]
+        assert len(rig.workers) == 2
+
+
+@simulated
+async def test_a_brief_wait_behind_a_video_adds_no_worker():
+    async with started(may_add_spare=True) as rig:
+        await rig.plan("video", is_long=True)
+        await rig.submit("picture")
+        await rig.finish("video")
+        await asyncio.sleep(10)
+        assert len(rig.workers) == 1
+
+
+@simulated
+async def test_the_spare_worker_runs_no_video_and_waiting_videos_have_a_lane_of_their_own():
+    async with started(max_queue=1, may_add_spare=True) as rig:
+        await rig.plan("video", is_long=True)
+        await rig.submit("waits")
+        await asyncio.sleep(1)
+        assert not await rig.ask("waits", is_long=True)
+        await rig.plan("refused", is_long=True)
+        assert rig.reason("refused") == "QUEUE_FULL"
+        await rig.submit("picture", "next picture")
+        assert rig.running == ["picture", "video"]
+        assert rig.jobs["next picture"].state == State.QUEUED
+
+
+@simulated
+async def test_a_job_cancelled_in_the_queue_never_starts():
+    async with started() as rig:
+        await rig.submit(*"abc")
+        await rig.cancel("b")
+        await rig.finish("a")
+        assert rig.running == ["c"]
+
+
+@simulated
+async def test_a_job_cancelled_as_it_is_assigned_gives_the_worker_back_unused():
+    async with started(2) as rig:
+        with Job(rig.scheduler, Kind.PROCESS, b"holder") as holder:
+            reply = asyncio.create_task(holder.next_reply())
+            await settle()
+            await rig.ask("holder", 2000)
+            await rig.plan("late", 2000)
+            await rig.finish("holder")
+            await reply
+        assert rig.jobs["late"].state == State.ASSIGNED
+        heard = [len(worker.heard) for worker in rig.workers]
+        await rig.cancel("late")
+        assert [len(worker.heard) for worker in rig.workers] == heard
+
+
+@simulated
+async def test_a_cancelled_job_holds_its_worker_and_memory_until_the_worker_stops():
+    async with started() as rig:
+        rig.workers[0].hears_cancels = False
+        await rig.plan("cancelled", 2000)
+        await rig.submit("next")
+        await rig.cancel("cancelled")
+        await rig.say("cancelled", Kind.BATCH, b"too late")
+        assert (rig.jobs["cancelled"].state, rig.memory.held_bytes) == (State.CANCELLING, 2000)
+        await rig.finish("cancelled")
+        await rig.finish("next")
+        assert rig.calls["next"].result() == [b"next"]
+        assert rig.scheduler.restarts == 0
+
+
+@simulated
+async def test_a_worker_that_ignores_a_cancel_is_replaced():
+    async with started() as rig:
+        rig.workers[0].hears_cancels = False
+        await rig.submit("cancelled", "next")
+        await rig.cancel("cancelled")
+        await asyncio.sleep(0.6)
+        assert rig.worker_of("next") is rig.workers[1]
+
+
+@simulated
+async def test_a_worker_is_killed_only_once_its_heartbeats_stop():
+    async with started() as rig:
+        await rig.submit("job")
+        for _ in range(3):
+            await asyncio.sleep(STALL_SECONDS - 1)
+            await rig.say("job", Kind.ALIVE)
+        await asyncio.sleep(STALL_SECONDS + 1)
+        assert rig.reason("job") == "WORKER_HUNG"
+        assert [worker.is_gone for worker in rig.workers] == [True, False]
+
+
+@pytest.mark.parametrize(("has_spoken", "left_input_unread"), [(False, False), (True, False), (True, True)])
+@simulated
+async def test_a_death_fails_only_the_job_that_the_worker_had_read(has_spoken, left_input_unread):
+    async with started(2) as rig:
+        await rig.submit("doomed", "beside", "behind")
+        if has_spoken:
+            await rig.say("doomed", Kind.ALIVE)
+        rig.worker_of("doomed").left_input_unread = left_input_unread
+        rig.worker_of("doomed").kill()
+        await settle()
+        assert rig.reason("doomed") == "WORKER_DIED"
+        assert rig.running == ["behind", "beside"]
+
+
+@simulated
+async def test_a_job_that_a_dead_worker_never_read_goes_to_the_next_even_if_the_queue_is_full():
+    async with started(max_queue=0) as rig:
+        await rig.submit("job")
+        rig.workers[0].left_input_unread = True
+        rig.workers[0].kill()
+        await settle()
+        assert rig.worker_of("job") is rig.workers[1]
+
+
+@simulated
+async def test_a_replacement_that_fails_to_start_is_tried_again():
+    async with started() as rig:
+        rig.start_failures = [OSError("no memory")] * 2
+        rig.workers[0].kill()
+        await rig.submit("job")
+        await asyncio.sleep(3)
+        assert rig.running == ["job"]
+        assert rig.scheduler.restarts == 1
+
+
+@simulated
+async def test_if_one_worker_fails_at_the_start_none_is_left():
+    rig = Rig(3)
+    rig.start_failures = [None, FailedPrecondition("no device")]
+    with pytest.raises(FailedPrecondition, match="no device"):
+        await rig.scheduler.__aenter__()
+    assert [worker.is_gone for worker in rig.workers] == [True, True]
+
+
+@pytest.mark.parametrize("seed", range(10))
+@simulated
+async def test_any_order_of_events_keeps_the_bounds_and_strands_no_job(seed):
+    draw = random.Random(seed)
+    async with started(2, may_add_spare=True) as rig:
+        for step in range(300):
+            name, event = draw.choice(rig.running or [None]), draw.random()
+            if name is None or event < 0.3:
+                await rig.submit(str(step))
+            elif event < 0.6:
+                await rig.ask(name, draw.choice([0, 500, 1500, SHARED]), draw.random() < 0.5)
+            elif event < 0.85:
+                await rig.finish(name)
+            elif event < 0.95:
+                await rig.cancel(draw.choice(list(rig.calls)[-10:]))
+            else:
+                rig.worker_of(name).kill()
+            await asyncio.sleep(0.1)
+            assert rig.memory.held_bytes <= SHARED
+            assert len(rig.running) == rig.scheduler.queue.running <= 3
+        while rig.running:
+            await rig.finish(rig.running[0])
+        assert all(call.done() for call in rig.calls.values())
+        failures = {call.exception() for call in rig.calls.values() if not call.cancelled()} - {None}
+        assert {failure.reason for failure in failures} <= {"QUEUE_FULL", "WORKER_DIED"}
