@@ -15,7 +15,7 @@ import pytest
 
 from patchwire import preprocessing, recipes
 from patchwire.client import AsyncClient, Client
-from patchwire.client._call import Call
+from patchwire.client.transport import Call
 from patchwire.server.transport import SERVICE_NAME
 from tests.support import floats, media
 from tests.support.calls import PIXELS, SLOW, failure, works

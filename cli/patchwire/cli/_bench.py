@@ -104,7 +104,7 @@ def bench(
     unusable = set()
     with remote.client(transport, workers=1, cache=False) as client:
         client.info(timeout=timeout)  # A server that is not there fails once, and not for each file.
-        pids = _measuring.children_of(client._server.pid) if client._server else []
+        pids = _measuring.children_of(client.server_pid) if client.server_pid else []
         for case in listed:
             try:
                 report.add(_measuring.alone(case.name, work(client, case), seconds, pids))

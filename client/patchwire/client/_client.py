@@ -1,25 +1,233 @@
-"""The blocking client."""
+"""The blocking client, where each RPC is spelled once. AsyncClient derives its methods from these."""
 
-from collections.abc import Generator, Iterable
-from typing import Self
+import inspect
+import os
+import threading
+import weakref
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from functools import partial, update_wrapper
+from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, get_args
 
-from patchwire.client._base import BaseClient
-from patchwire.client._call import Call
-from patchwire.client._many import Many, Outcome, require_many
+from patchwire import recipes
+from patchwire.client._many import Many, Outcome
+from patchwire.client._private_server import PrivateServer
 from patchwire.client._reduction import Reduction, Video
-from patchwire.internal.inputs import Media
+from patchwire.client.transport import (
+    Call,
+    Options,
+    Request,
+    Servers,
+    Tls,
+    accept_views,
+    closed_error,
+    connect,
+    split_addresses,
+)
+from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
+from patchwire.internal.credentials import checked_token
+from patchwire.internal.inputs import Media, Payload, open_media, open_sample
 from patchwire.media import FloatRange
-from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
-from patchwire.recipes._pairs import Buckets, pair_recipe
+from patchwire.recipes import Decode, FrameSampling, Recipe, RecipeLike, Resampler
+from patchwire.recipes._pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.messages import info_from_message, plan_from_message
+from patchwire.wire.recipes import pair_recipe_to_message, shared_recipe_message
+from patchwire.wire.replies import only
+
+Transport = Literal["auto", "stream", "shared_memory"]
+Results = Generator[Result, None, None]
+
+_Arguments = ParamSpec("_Arguments")
+_Value = TypeVar("_Value")
+
+_MAX_THREADS = 256
+
+_clients: "weakref.WeakSet[BaseClient]" = weakref.WeakSet()
+_inherited: list[Servers] = []  # Never freed: that would run gRPC's clean-up on the parent's state.
+
+
+class BaseClient:
+    """What Client and AsyncClient share: the settings, and a connection for each process."""
+
+    def __init__(
+        self,
+        address: str | Sequence[str] | None = None,
+        transport: Transport = "auto",
+        *,
+        workers: int | None = None,
+        tls: Tls | bool | None = None,
+        token: str | None = None,
+        retries: int = 4,
+        cache: bool = True,
+    ) -> None:
+        """`address` is HOST:PORT or unix:PATH, or several to balance over. Without one, a private server starts.
+
+        `workers` is that server's. `retries` is how often a call that may yet succeed is tried again, within its
+        timeout. With `cache=False` the server's result cache is neither read nor filled.
+
+        Raises InvalidArgument for a bad setting, and Unavailable if the private server does not start.
+        """
+        self.transport = checks.choice("transport", transport, get_args(Transport), "INVALID_REQUEST")
+        if not isinstance(tls, Tls | bool | None):
+            raise checks.refuse("tls", type(tls).__name__, "it must be Tls(...) or True", "INVALID_REQUEST")
+        self._options = Options(
+            self.transport,
+            Tls() if tls is True else tls or None,
+            None if token is None else checked_token(token),
+            checks.whole("retries", retries, low=0, reason="INVALID_REQUEST"),
+            bool(cache),
+        )
+        self._private_server = None
+        if address is None:
+            count = None if workers is None else checks.whole("workers", workers, reason="INVALID_REQUEST")
+            self._private_server = PrivateServer(count)
+            address = self._private_server.address
+        elif workers is not None:
+            rule = "only a private server takes it: leave out the address, or start that server with --workers"
+            raise checks.refuse("workers", workers, rule, "INVALID_REQUEST")
+        self._addresses = split_addresses(address)
+        self.address = ",".join(self._addresses)
+        self._is_closed = False
+        self._reset()
+        _clients.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy calls the same server, and never stops it. It holds the token too."""
+        settings = {field.name: getattr(self._options, field.name) for field in fields(Options)}
+        return partial(type(self), self._addresses, **settings), ()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.address!r}, transport={self.transport!r})"
+
+    @property
+    def server_pid(self) -> int | None:
+        """The process id of the private server, or None if the client was given an address."""
+        return None if self._private_server is None else self._private_server.pid
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._connected: Servers | None = None
+        self._threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="patchwire")
+
+    @property
+    def _servers(self) -> Servers:
+        with self._lock:
+            if self._is_closed:
+                raise closed_error()
+            if self._connected is None:
+                self._connected = connect(self._addresses, self._options)
+            return self._connected
+
+    def _process(self, recipe: RecipeLike, seed: int | None, media: Media, call: Call) -> Result:
+        servers, recipe = self._servers, recipes.resolve(recipe)
+        with open_media(media) as source:
+            return servers.result(self._process_request(source, recipe, seed, 0, call), call)
+
+    def _process_request(self, source: Payload, recipe: Recipe, seed: int | None, frames: int, call: Call) -> Request:
+        common = _common_fields(recipe, seed, call)
+        message = pb.ProcessRequest(batch_frames=frames, skip_cache=not self._options.cache, **common)
+        return Request("Process", message, {"media": source}, frames > 0, accept_views(message, recipe))
+
+    def _info(self, call: Call) -> ServerInfo:
+        request = Request("Info", pb.InfoRequest(request_id=call.request_id), {})
+        return info_from_message(self._servers.message(request, call))
+
+    def _many(self, items: object, recipe: RecipeLike, seed: int | None, each: Call) -> Many:
+        if isinstance(items, str | bytes | bytearray | os.PathLike) or hasattr(items, "read"):
+            raise InvalidArgument("process_many takes several items, and got one: put it in a list", "INVALID_REQUEST")
+        if self._is_closed:
+            raise closed_error()
+        return Many(partial(self._process, recipes.resolve(recipe), checks.seed(seed)), self._threads, each)
+
+    def _window(self, max_in_flight: int | None, call: Call) -> int:
+        if max_in_flight is not None:
+            return checks.whole("max_in_flight", max_in_flight, reason="INVALID_REQUEST")
+        # One at work and one waiting for each worker.
+        return min(2 * self._info(call).workers * len(self._addresses), 64)
+
+    def _close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            servers, self._connected = self._connected, None
+        for server in servers.all if servers else ():
+            server.transport.close()
+        if self._private_server is not None:
+            self._private_server.stop()
+
+    def _after_fork(self) -> None:
+        if self._connected is not None:
+            for server in self._connected.all:
+                server.transport.leave_to_parent()
+            _inherited.append(self._connected)
+        self._reset()
+
+
+def _after_fork() -> None:
+    for client in _clients:
+        client._after_fork()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _common_fields(recipe: Recipe, seed: int | None, call: Call) -> dict[str, Any]:
+    return {"recipe": shared_recipe_message(recipe), "seed": checks.seed(seed), "request_id": call.request_id}
+
+
+@dataclass(slots=True)
+class Prepared(Generic[_Value]):
+    """What an RPC's definition returns. It is made on the caller's thread, so all that blocks belongs in `run`."""
+
+    call: Call
+    run: Callable[[Call], _Value]
+
+
+def present_as(method: Any, definition: Any, returns: object = None) -> None:
+    """Gives a method its definition's name, docstring and signature, apart from the type that it `returns`."""
+    update_wrapper(method, definition)
+    returns = returns or get_args(definition.__annotations__["return"])[0]
+    method.__annotations__ = definition.__annotations__ | {"return": returns}
+    method.__signature__ = inspect.signature(definition).replace(return_annotation=returns)
+
+
+def _rpc(
+    definition: Callable[Concatenate["Client", _Arguments], Prepared[_Value]],
+) -> Callable[Concatenate["Client", _Arguments], _Value]:
+    def method(self: "Client", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Value:
+        prepared = definition(self, *args, **kwargs)
+        return prepared.run(prepared.call)
+
+    present_as(method, definition)
+    return method
+
+
+def _streaming_rpc(
+    definition: Callable[Concatenate["Client", _Arguments], Prepared[Results]],
+) -> Callable[Concatenate["Client", _Arguments], Results]:
+    def method(self: "Client", /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Results:
+        prepared = definition(self, *args, **kwargs)
+        yield from prepared.run(prepared.call)
+
+    present_as(method, definition)
+    return method
 
 
 class Client(BaseClient):
     """Calls a patchwire server. It is safe across threads and after a fork, and it pickles.
 
-    Every failure is a PatchwireError. `timeout` is in seconds, and `seed` overrides the recipe's.
+    `media` is bytes, a path, a binary file, a data: URI, a Pillow image, a uint8 array or a list of frames. `recipe` is
+    a Recipe, a preset's name or a recipe file. `seed` overrides the recipe's, `timeout` is in seconds, and `request_id`
+    names the call in results, errors and the server's log.
+
+    Every failure is a PatchwireError: InvalidArgument for media or a recipe that can never succeed, DeadlineExceeded
+    at the timeout, and Unavailable or ResourceExhausted once the retries are spent.
     """
 
+    @_rpc
     def process(
         self,
         media: Media,
@@ -28,9 +236,9 @@ class Client(BaseClient):
         seed: int | None = None,
         timeout: float | None = None,
         request_id: str | None = None,
-    ) -> Result:
+    ) -> Prepared[Result]:
         """The tensors that `recipe` makes of an image or a video."""
-        return self._connection.process(media, recipe, seed, Call(timeout, request_id))
+        return Prepared(Call(timeout, request_id), partial(self._process, recipe, seed, media))
 
     def process_many(
         self,
@@ -43,10 +251,10 @@ class Client(BaseClient):
         request_id: str | None = None,
     ) -> Generator[Outcome, None, None]:
         """Yields each item's Result or error, in order. `timeout` is for each item."""
-        require_many(items)
-        many = Many(self._connection.process, self._threads, recipe, seed, Call(timeout, request_id))
-        return self._in_order(many, items, self._window(max_in_flight, timeout))
+        many = self._many(items, recipe, seed, Call(timeout, request_id))
+        return _in_order(many, items, self._window(max_in_flight, Call(timeout)))
 
+    @_streaming_rpc
     def stream(
         self,
         media: Media,
@@ -56,11 +264,17 @@ class Client(BaseClient):
         seed: int | None = None,
         timeout: float | None = None,
         request_id: str | None = None,
-    ) -> Generator[Result, None, None]:
+    ) -> Prepared[Results]:
         """Yields a video's frames in batches while the rest still decodes. `timeout` is for the whole."""
-        call = Call(timeout, request_id)
-        yield from self._connection.stream(media, recipe, seed, batch_frames, call)
 
+        def run(call: Call) -> Results:
+            servers, resolved, frames = self._servers, recipes.resolve(recipe), checks.batch_frames(batch_frames)
+            with open_media(media) as source:
+                yield from servers.stream(self._process_request(source, resolved, seed, frames, call), call)
+
+        return Prepared(Call(timeout, request_id), run)
+
+    @_rpc
     def plan(
         self,
         media: Media,
@@ -69,10 +283,17 @@ class Client(BaseClient):
         seed: int | None = None,
         timeout: float | None = None,
         request_id: str | None = None,
-    ) -> Plan:
+    ) -> Prepared[Plan]:
         """What `process` would give, from an image's header or a video's packets."""
-        return self._connection.plan(media, recipe, seed, Call(timeout, request_id))
 
+        def run(call: Call) -> Plan:
+            servers, message = self._servers, pb.PlanRequest(**_common_fields(recipes.resolve(recipe), seed, call))
+            with open_media(media) as source:
+                return plan_from_message(servers.message(Request("Plan", message, {"media": source}), call).plan)
+
+        return Prepared(Call(timeout, request_id), run)
+
+    @_rpc
     def sample(
         self,
         source: Media,
@@ -87,11 +308,18 @@ class Client(BaseClient):
         seed: int | None = None,
         timeout: float | None = None,
         request_id: str | None = None,
-    ) -> Result:
+    ) -> Prepared[Result]:
         """A training sample from two images or, with `sampling`, from two videos."""
-        recipe, call = pair_recipe(sampling, buckets, resampler, decode), Call(timeout, request_id)
-        return self._connection.sample((source, target, reference), text, recipe, seed, call)
+        message = pair_recipe_to_message(pair_recipe(sampling, buckets, resampler, decode))
 
+        def run(call: Call) -> Result:
+            message.MergeFrom(pb.SampleRequest(text=checked_text(text), seed=checks.seed(seed), request_id=request_id))
+            with open_sample(source, target, reference) as media:
+                return self._servers.result(Request("Sample", message, media), call)
+
+        return Prepared(Call(timeout, request_id), run)
+
+    @_rpc
     def reduce(
         self,
         video: Video,
@@ -99,13 +327,15 @@ class Client(BaseClient):
         *,
         timeout: float | None = None,
         request_id: str | None = None,
-    ) -> Result:
+    ) -> Prepared[Result]:
         """`frames`, uint8 [B, T, H, W, 3], from float video [B, 3, T, H, W].
 
         `value_range` is a VideoMedia's own, or else "negative_one_to_one". A tensor on a GPU is reduced there.
         """
-        return self._connection.reduce(Reduction.whole(video, value_range), Call(timeout, request_id))
+        reduction = Reduction.whole(video, value_range)
+        return Prepared(Call(timeout, request_id), lambda call: only(reduction.run(self._servers, call)))
 
+    @_streaming_rpc
     def reduce_stream(
         self,
         video: Video,
@@ -115,16 +345,18 @@ class Client(BaseClient):
         batch_frames: int | None = 16,
         timeout: float | None = None,
         request_id: str | None = None,
-    ) -> Generator[Result, None, None]:
+    ) -> Prepared[Results]:
         """Yields a packed batch's frames request by request, and `plan.request_index` says whose they are.
 
         With `batch_frames=None` each request has one Result. `timeout` is for the whole.
         """
         reduction = Reduction.by_request(video, value_range, outputs_per_request, batch_frames)
-        yield from self._connection.reduce_stream(reduction, Call(timeout, request_id))
+        return Prepared(Call(timeout, request_id), partial(reduction.run, self._servers))
 
-    def info(self, *, timeout: float | None = None, request_id: str | None = None) -> ServerInfo:
-        return self._connection.info(Call(timeout, request_id))
+    @_rpc
+    def info(self, *, timeout: float | None = None, request_id: str | None = None) -> Prepared[ServerInfo]:
+        """One server's version, workers, kernels, device and limits."""
+        return Prepared(Call(timeout, request_id), self._info)
 
     def close(self) -> None:
         """Cancels the calls in flight, and stops the private server if this process started one."""
@@ -136,14 +368,14 @@ class Client(BaseClient):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _in_order(self, many: Many, items: Iterable[Media], window: int) -> Generator[Outcome, None, None]:
-        # A method, so that the generator keeps the client, and with it a private server, alive.
-        try:
-            for media in items:
-                many.start(media)
-                if len(many) == window:
-                    yield many.take_oldest()
-            while many:
+
+def _in_order(many: Many, items: Iterable[Media], window: int) -> Generator[Outcome, None, None]:
+    try:
+        for media in items:
+            many.start(media)
+            if len(many) == window:
                 yield many.take_oldest()
-        finally:
-            many.cancel()
+        while many:
+            yield many.take_oldest()
+    finally:
+        many.cancel()

@@ -1,32 +1,20 @@
 """The calls of one process_many: bounded in flight, and taken in order."""
 
-import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
-from patchwire import recipes
-from patchwire.client._call import Call
-from patchwire.errors import InvalidArgument, PatchwireError
-from patchwire.internal import checks
+from patchwire.client.transport import Call
+from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Media
-from patchwire.recipes import Recipe, RecipeLike
 from patchwire.results import Result
 
 Outcome = Result | PatchwireError
 
 
 class Many:
-    def __init__(
-        self,
-        process: Callable[[Media, Recipe, int | None, Call], Result],
-        threads: Executor,
-        recipe: RecipeLike,
-        seed: int | None,
-        each: Call,
-    ) -> None:
+    def __init__(self, process: Callable[[Media, Call], Result], threads: Executor, each: Call) -> None:
         self._process, self._threads, self._each = process, threads, each
-        self._recipe, self._seed = recipes.resolve(recipe), checks.seed(seed)
         self._in_flight: deque[tuple[Call, Future[Outcome]]] = deque()
         self._started = 0
 
@@ -54,11 +42,6 @@ class Many:
 
     def _outcome(self, media: Media, call: Call) -> Outcome:
         try:
-            return self._process(media, self._recipe, self._seed, call)
+            return self._process(media, call)
         except PatchwireError as error:
             return error
-
-
-def require_many(items: object) -> None:
-    if isinstance(items, str | bytes | bytearray | os.PathLike) or hasattr(items, "read"):
-        raise InvalidArgument("process_many takes several items, and got one: put it in a list", "INVALID_REQUEST")

@@ -6,11 +6,12 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from patchwire.client._call import Call
+from patchwire.client.transport import Call, Request, Servers
 from patchwire.internal import arrays, checks
 from patchwire.internal.packing import Packing
 from patchwire.media import FloatRange, VideoMedia, VideoSpec
 from patchwire.results import Result
+from patchwire.wire.messages import packing_to_message
 from patchwire.wire.transport import CHUNK_BYTES
 
 Video: TypeAlias = "VideoMedia | arrays.Tensor"
@@ -19,7 +20,7 @@ Video: TypeAlias = "VideoMedia | arrays.Tensor"
 class Reduction:
     def __init__(self, media: VideoMedia, outputs_per_request: int = 0, batch_frames: int = 0) -> None:
         self._tensor = tensor = media.tensor
-        self.packing = Packing(
+        self._packing = Packing(
             media.spec, arrays.dtype_name(tensor), tuple(tensor.shape), outputs_per_request, batch_frames
         )
         self._device = None if arrays.is_on_cpu(tensor) else str(tensor.device)
@@ -37,22 +38,25 @@ class Reduction:
         frames = 0 if batch_frames is None else checks.batch_frames(batch_frames)
         return cls(_as_media(video, value_range), rows, frames)
 
-    @property
-    def stays_here(self) -> bool:
-        """Floats leave a device only as bytes, and frames have nothing left to reduce."""
-        return self._device is not None or not self.packing.spec.is_float
+    def run(self, servers: Servers, call: Call) -> Generator[Result, None, None]:
+        # Floats leave a device only as bytes, and frames have nothing left to reduce.
+        if self._device is not None or not self._packing.spec.is_float:
+            return self._run_here(call)
+        message = packing_to_message(self._packing)
+        message.request_id = call.request_id or ""
+        return servers.stream(Request("Reduce", message, {}, self._packing.is_batched, chunks=self._chunks), call)
 
-    def chunks(self) -> Iterator[memoryview]:
+    def _chunks(self) -> Iterator[memoryview]:
         """The tensor's own values and nothing else of its storage, with no copy larger than a chunk."""
         values = arrays.as_stored(self._tensor)
         for part in arrays.slices(values.shape, CHUNK_BYTES // values.itemsize):
             yield np.ascontiguousarray(values[part]).data.cast("B")
 
-    def run_here(self, call: Call) -> Generator[Result, None, None]:
+    def _run_here(self, call: Call) -> Generator[Result, None, None]:
         from patchwire.preprocessing.job import Work
         from patchwire.preprocessing.reduction import batches
 
-        results = batches.run(self._tensor, self.packing, Work(checkpoint=call.check), self._device)
+        results = batches.run(self._tensor, self._packing, Work(checkpoint=call.check), self._device)
         while True:
             with self._callers_stream:
                 result = next(results, None)

@@ -32,9 +32,6 @@ MAX_KEPT_BYTES = 512 << 20
 MAX_REQUEST_BYTES = 64 << 10
 MAX_MEDIA_BYTES = 32 << 20
 
-_LOOPBACK = ("127.0.0.1", "[::1]", "localhost")
-_EVERY_HOST = ("0.0.0.0", "[::]")
-
 
 def pack(kind: int, payload: bytes = b"") -> bytes:
     return HEADER.pack(kind, len(payload)) + payload
@@ -188,10 +185,3 @@ class Frame(enum.IntEnum):
     REQUEST = 1
     RESPONSE = 2
     STATUS = 3
-
-
-def is_own_address(address: str, listened: list[str]) -> bool:
-    """Whether a TCP address is surely the server's. Direct calls must not bypass a proxy or a balanced name."""
-    host, _, port = address.rpartition(":")
-    hosts = (*_LOOPBACK, *_EVERY_HOST) if host in _LOOPBACK + _EVERY_HOST else (host,)
-    return any(f"{each}:{port}" in listened for each in hosts)

@@ -13,9 +13,10 @@ from google.rpc import status_pb2
 
 from patchwire import preprocessing, recipes, wire
 from patchwire.client import Client
+from patchwire.client.transport._direct import is_own_address
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc
-from patchwire.wire.transport import Segment, is_own_address
+from patchwire.wire.transport import Segment
 from tests.support import media
 from tests.support.calls import PIXELS, SLOW, failure, refusal, works
 from tests.support.servers import hard_at_work, serve, served, wait_until
@@ -27,7 +28,7 @@ PNG = media.encode(PIXELS)
 def without_grpc(client):
     """Any later call that needs gRPC fails."""
     assert works(client)
-    client._connection._servers[0].connection._channel.close()
+    client._servers.all[0].channel._channel.close()
     return client
 
 

@@ -3,7 +3,7 @@
 That takes no longer than copying the finished tensor would, and up to eight times fewer bytes have to travel.
 """
 
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from patchwire.internal import buffers
 from patchwire.recipes import Recipe
 from patchwire.results import Plan
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.replies import LayOut
 
 if TYPE_CHECKING:
     from patchwire.preprocessing.kernels.interface import Kernels
@@ -25,6 +27,13 @@ def vector_kernels() -> "Kernels | None":
         return None
     best = compiled_kernels()[0]
     return None if best.name == "portable" else best
+
+
+def accept_views(message: pb.ProcessRequest, recipe: Recipe) -> LayOut:
+    """Tells the server what it may send in place of the tensor, and gives what makes the tensor of that."""
+    message.accept_pixels = not message.recipe.HasField("frames") and vector_kernels() is not None
+    message.accept_ycbcr = message.accept_pixels
+    return partial(lay_out, recipe)
 
 
 def lay_out(recipe: Recipe, name: str, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[Any]:

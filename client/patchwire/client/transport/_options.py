@@ -3,12 +3,10 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from patchwire.errors import FailedPrecondition
 from patchwire.internal import checks
-
-Transport = Literal["auto", "stream", "shared_memory"]
 
 Pem = bytes | str | os.PathLike[str] | None
 
@@ -32,7 +30,7 @@ class Tls:
 
 @dataclass(frozen=True, slots=True)
 class Options:
-    transport: Transport
+    transport: str
     tls: Tls | None
     token: str | None = field(repr=False)
     retries: int

@@ -1,0 +1,105 @@
+"""Direct calls: Process over a shared segment's own socket, which costs a fraction of a gRPC call.
+
+The media lies at the segment's start, and the socket carries one frame each way.
+"""
+
+import socket
+
+from google.rpc import status_pb2
+
+from patchwire.client.transport._calls import Call, Request, Results
+from patchwire.client.transport._shared_memory import Lease, SharedMemory, leaves_segment_quiet
+from patchwire.errors import PatchwireError
+from patchwire.results import Result
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.messages import describe_media, error_from_status
+from patchwire.wire.replies import assemble, only
+from patchwire.wire.transport import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES, Frame, FrameBuffer, pack
+
+_READ_BYTES = 1 << 14
+_MAX_POLL_MS = 1 << 30
+_EVERY_HOST = ("0.0.0.0", "[::]")
+_THIS_HOST = ("127.0.0.1", "[::1]", "localhost", *_EVERY_HOST)
+
+
+class DirectCalls:
+    def __init__(self, shared: SharedMemory) -> None:
+        self._shared = shared
+        self._running: dict[Lease, Call] = {}
+
+    def send(self, request: Request, call: Call) -> Results:
+        if (lease := self._lease_for(request)) and (result := self._call(lease, request, call)) is not None:
+            yield result
+        else:
+            yield from self._shared.send(request, call)
+
+    def close(self) -> None:
+        self._shared.close()
+        for call in self._running.copy().values():
+            call.cancel()
+
+    def leave_to_parent(self) -> None:
+        self._shared.leave_to_parent()
+
+    def _lease_for(self, request: Request) -> Lease | None:
+        if request.rpc != "Process" or request.is_batched or not 0 < request.media["media"].size <= MAX_MEDIA_BYTES:
+            return None
+        if (lease := self._shared.take_idle()) is None:
+            return None
+        # The server takes direct calls on a segment once a gRPC call on it has shown the client's credentials.
+        if lease.has_been_used and is_own_address(self._shared.address, lease.server_addresses):
+            return lease
+        self._shared.release(lease, True)
+        return None
+
+    def _call(self, lease: Lease, request: Request, call: Call) -> Result | None:
+        """None if gRPC is to take the call after all."""
+        source, is_reusable, self._running[lease] = request.media["media"], False, call
+        try:
+            describe_media(request.message.media, source)
+            request.message.media.segment_bytes = source.size
+            if len(message := request.message.SerializeToString()) > MAX_REQUEST_BYTES:
+                is_reusable = True
+                return None
+            lease.segment.view(0, source.size)[:] = source.read()
+            call.on_cancel(lease.hang_up)
+            call.check()
+            result = only(assemble([_exchange(lease, message, call)], lease.segment, request.lay_out))
+            is_reusable = True
+            return result
+        except PatchwireError as error:
+            is_reusable = leaves_segment_quiet(error)
+            raise
+        except OSError:  # The server hung up, or there is no memory to map the segment.
+            call.check()
+            return None
+        finally:
+            del self._running[lease]
+            call.on_cancel(None)
+            # A cancel that has begun may yet hang up.
+            self._shared.release(lease, is_reusable and not call.is_cancelled)
+
+
+def _exchange(lease: Lease, message: bytes, call: Call) -> pb.ProcessResponse:
+    lease.socket.sendall(pack(Frame.REQUEST, message), socket.MSG_NOSIGNAL)
+    received = FrameBuffer()
+    while (frame := received.pop()) is None:
+        while (left := call.seconds_left) is not None and not lease.poll.poll(min(left * 1000, _MAX_POLL_MS)):
+            call.check()
+        if not (data := lease.socket.recv(_READ_BYTES)):
+            raise ConnectionResetError
+        received.feed(data)
+    (kind, payload), lease.is_revoked = frame, len(received) > 0
+    if kind == Frame.STATUS:
+        raise error_from_status(status_pb2.Status.FromString(payload))
+    if kind != Frame.RESPONSE:  # The signal that followed the last answer came late.
+        raise ConnectionResetError
+    return pb.ProcessResponse.FromString(payload)
+
+
+def is_own_address(address: str, listened: list[str]) -> bool:
+    """Whether an address is surely the server's. Direct calls must not bypass a proxy or a balanced name."""
+    if address in listened or address.startswith("unix:"):
+        return True
+    host, _, port = address.rpartition(":")
+    return host in _THIS_HOST and any(f"{each}:{port}" in listened for each in _THIS_HOST)
