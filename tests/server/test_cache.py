@@ -4,12 +4,15 @@ import os
 from contextlib import contextmanager
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
-from patchwire import preprocessing, recipes
+from patchwire import preprocessing, recipes, wire
 from patchwire.client import Client
 from patchwire.client.transport import _views
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.v1.preprocessing_pb2_grpc import PreprocessingServiceStub
 from tests.support import media
 from tests.support.calls import failure
 from tests.support.servers import segments, serve, served, wait_until
@@ -60,6 +63,18 @@ def test_whatever_could_change_the_result_is_in_the_key(cached, monkeypatch):
             assert (result, result.cached) == (preprocessing.process(each, recipe, seed=seed), is_cached)
     monkeypatch.setattr(_views, "vector_kernels", lambda: None)
     assert client.process(pixels, "inkling") == preprocessing.process(pixels, "inkling")
+
+
+def test_neither_a_files_name_nor_the_way_it_came_is_in_the_key(cached, tmp_path):
+    data = media.encode(fresh(1100, 1000), "BMP")  # Over gRPC the SDK uploads this.
+    (tmp_path / "named.bmp").write_bytes(data)
+    with Client(cached[0].address, "shared_memory") as client, grpc.insecure_channel(cached[0].address) as channel:
+        uploaded, direct = client.process(data, "frames"), client.process(tmp_path / "named.bmp", "frames")
+        request = pb.ProcessRequest(
+            media={"data": data, "name": "inline"}, recipe=wire.recipe_to_message(recipes.frames())
+        )
+        (inline,) = wire.read_results(PreprocessingServiceStub(channel).Process(request))
+    assert [uploaded.cached, direct.cached, inline.cached] == [False, True, True]
 
 
 def test_unseeded_sampling_is_never_cached(cached, model):
@@ -114,6 +129,18 @@ def test_equal_requests_in_flight_are_computed_once(cached, side):
     assert [call.result() for call in calls] == [preprocessing.process(pixels, recipe)] * 5
     counts = [server.metrics()[LOOKUPS.format(each)] - before[LOOKUPS.format(each)] for each in ("miss", "joined")]
     assert (counts, client.process(pixels, recipe).cached) == ([1, 4], side == 40)
+
+
+def test_calls_that_wait_for_an_equal_one_are_bounded_and_turn_no_other_away():
+    flags, pixels = ("--workers", 1, "--max-queue", 1, "--cache-bytes", "1MB"), fresh()
+    with served(*flags, transport="stream") as (server, client, threads):
+        with while_the_worker_is_stopped(server):
+            calls = [threads.submit(client.process, pixels, "frames") for _ in range(4)]
+            wait_until(lambda: server.metrics()["patchwire_calls_in_flight"] == 4)
+            assert failure(client.process, pixels, "frames", timeout=20).reason == "QUEUE_FULL"
+            calls.append(threads.submit(client.process, fresh(), "frames"))
+            wait_until(lambda: server.metrics()['patchwire_queue_length{lane="image"}'] == 1)
+        assert [call.exception() for call in calls] == [None] * 5
 
 
 def test_the_first_callers_deadline_and_file_name_are_not_shared(cached, tmp_path):

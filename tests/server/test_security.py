@@ -1,5 +1,6 @@
 """TLS, tokens, what the logs hold, and shared memory between strangers."""
 
+import io
 import json
 import logging
 import os
@@ -179,6 +180,15 @@ def test_an_exceptions_text_stays_out_of_the_log():
         True,
         False,
     )
+
+
+def test_an_ignored_exception_stays_out_of_the_log_and_others_do_not(monkeypatch):
+    monkeypatch.setattr(logging.getLogger(), "handlers", [logging.StreamHandler(log := io.StringIO())])
+    logs.ignore(grpc.aio.InternalError)
+    logging.getLogger("any.library").error("the client left", exc_info=grpc.aio.InternalError())
+    assert log.getvalue() == ""
+    logging.getLogger("any.library").error("a real fault", exc_info=ValueError())
+    assert "a real fault" in log.getvalue()
 
 
 def test_a_request_cannot_name_the_servers_files_or_another_clients_memory(server, client, tmp_path):

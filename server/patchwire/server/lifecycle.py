@@ -46,8 +46,8 @@ _GRPC_OPTIONS = (
 def run(settings: Settings) -> None:
     """Serves until SIGINT or SIGTERM. Raises FailedPrecondition if an address, a key or a worker cannot be had."""
     heap.keep_freed_memory()
-    for handler in logging.getLogger().handlers:
-        handler.addFilter(_is_not_a_hang_up)
+    # gRPC logs this if a client leaves between a handler's end and the sending of its status.
+    logs.ignore(grpc.aio.InternalError)
     # Each client's segment holds two descriptors, and the usual soft limit is 1024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
@@ -58,11 +58,6 @@ def run(settings: Settings) -> None:
         if settings.private_to is not None and (path := unix_path(settings.listen[0])):
             with suppress(OSError):
                 Path(path).parent.rmdir()
-
-
-def _is_not_a_hang_up(record: logging.LogRecord) -> bool:
-    """gRPC logs a traceback if a client leaves between a handler's end and the sending of its status."""
-    return not (record.exc_info and isinstance(record.exc_info[1], grpc.aio.InternalError))
 
 
 async def _serve(settings: Settings) -> None:

@@ -20,6 +20,12 @@ def configure(level: str, format: str, stream: TextIO | None = None) -> None:
         logging.getLogger(library).addHandler(logging.NullHandler())
 
 
+def ignore(kind: type[Exception]) -> None:
+    """Drops the records that carry such an exception, from whichever logger."""
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], kind)))
+
+
 def fields(**values: object) -> dict[str, Any]:
     """For a log call's `extra`."""
     return {"fields": values}
