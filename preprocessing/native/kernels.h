@@ -22,8 +22,6 @@ enum { CHANNELS = 3, CACHE_LINE = 64 };
 /* A channel's table has an entry for each byte, and then one for what lies outside the picture. */
 enum { PADDING = 256, TABLE_ENTRIES };
 
-typedef enum { LEVEL_PORTABLE, LEVEL_AVX2 } Level;
-
 /* 8-bit RGB. Strides are in bytes and may be negative. Only copy_picture takes a source whose
  * pixel_stride is not CHANNELS. */
 typedef struct {
@@ -68,9 +66,9 @@ Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size,
 
 /* resize_height.c and resize_width.c */
 
-void resize_height(Picture source, Picture target, const Weights *weights, Level level);
 /* False if out of memory. */
-bool resize_width(Picture source, Picture target, const Weights *weights, Level level);
+typedef bool Resize(Picture source, Picture target, const Weights *weights);
+Resize resize_height_portable, resize_height_avx2, resize_width_portable, resize_width_avx2;
 
 /* ycbcr.c */
 
@@ -82,7 +80,8 @@ typedef struct {
 } Ycbcr;
 
 /* Fills picture->row. */
-void read_ycbcr_row(const Ycbcr *picture, ptrdiff_t y, Level level);
+typedef void ReadYcbcrRow(const Ycbcr *picture, ptrdiff_t y);
+ReadYcbcrRow read_ycbcr_row_portable, read_ycbcr_row_avx2;
 
 /* patchify.c */
 
@@ -99,7 +98,8 @@ typedef struct {
 } Patches;
 
 /* With `planes`, every row of `source` is their one `row`, which is filled just before it is read. */
-void patchify(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion, Level level);
+typedef void Patchify(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion);
+Patchify patchify_portable, patchify_avx2;
 
 /* planes.c */
 
@@ -114,7 +114,8 @@ typedef struct {
 } Tiles;
 
 /* `table` is [CHANNELS][TABLE_ENTRIES] values. The picture lies at the tiles' top left, and the rest is padding. */
-void to_planes(Picture source, const Tiles *tiles, const uint8_t *table, Level level);
+typedef void ToPlanes(Picture source, const Tiles *tiles, const uint8_t *table);
+ToPlanes to_planes_portable, to_planes_avx2;
 
 /* reduce.c */
 
@@ -136,10 +137,26 @@ typedef struct {
 } Range;
 
 /* Writes a byte for each value, in the loops' order. Gives the number of NaNs, which become 0. */
-ptrdiff_t reduce(const FloatVideo *video, uint8_t *target, Range range, Level level);
+typedef ptrdiff_t Reduce(const FloatVideo *video, uint8_t *target, Range range);
+Reduce reduce_portable, reduce_avx2;
 
 /* copy.c */
 
 void copy_picture(Picture source, Picture target);
+
+/* tables.c */
+
+typedef struct {
+    const char *name;
+    Resize *resize_height, *resize_width;
+    Patchify *patchify;
+    ToPlanes *to_planes;
+    Reduce *reduce;
+} Kernels;
+
+enum { MAX_TABLES = 4 };
+
+/* Those that this processor can run, slowest first. Gives their number. */
+int find_tables(const Kernels *tables[MAX_TABLES]);
 
 #endif

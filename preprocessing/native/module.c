@@ -7,30 +7,23 @@
 
 #include "kernels.h"
 
-#if HAVE_AVX2
-#include <cpuid.h>
-#endif
-
 static const char WEIGHTS_CAPSULE[] = "patchwire.weights";
 
 /* Set once, at import: CPUID is slow in a virtual machine. */
-static Level best_level = LEVEL_PORTABLE;
-
-static void find_best_level(void) {
-#if HAVE_AVX2
-    unsigned int eax, ebx, ecx, edx;
-    if (__builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C))
-        best_level = LEVEL_AVX2;
-#endif
-}
+static const Kernels *tables[MAX_TABLES];
+static int table_count;
 
 static bool require(bool holds, const char *rule) {
     if (!holds) PyErr_SetString(PyExc_ValueError, rule);
     return holds;
 }
 
-static bool check_level(int level) {
-    return require(level >= 0 && level <= (int)best_level, "this processor lacks that instruction level");
+/* For PyArg_ParseTuple's O&: an index into instruction_sets(). */
+static int get_kernels(PyObject *object, void *kernels) {
+    const long index = PyLong_AsLong(object);
+    if (!require(index >= 0 && index < table_count, "this processor lacks that instruction set")) return 0;
+    *(const Kernels **)kernels = tables[index];
+    return 1;
 }
 
 /* The caller releases `view` whether or not this succeeds. */
@@ -51,8 +44,13 @@ static PyObject *finish(bool succeeded, Py_buffer *source, Py_buffer *target) {
     return succeeded ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *py_best_level(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
-    return PyLong_FromLong(best_level);
+static PyObject *py_instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(arguments)) {
+    PyObject *names = PyList_New(table_count);
+    for (int i = 0; names && i < table_count; i++) {
+        PyObject *name = PyUnicode_FromString(tables[i]->name);
+        if (!name || PyList_SetItem(names, i, name) < 0) Py_CLEAR(names);
+    }
+    return names;
 }
 
 static void free_weights(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE)); }
@@ -87,20 +85,18 @@ static bool fits(const Weights *weights, int axis, Picture source, Picture targe
 
 static PyObject *py_resize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *from, *to, *capsule;
-    int axis, level;
-    if (!PyArg_ParseTuple(arguments, "OOiOi", &from, &to, &axis, &capsule, &level)) return NULL;
+    const Kernels *kernels;
+    int axis;
+    if (!PyArg_ParseTuple(arguments, "OOiOO&", &from, &to, &axis, &capsule, get_kernels, &kernels)) return NULL;
     const Weights *weights = PyCapsule_GetPointer(capsule, WEIGHTS_CAPSULE);
     Py_buffer source_view = {0}, target_view = {0};
     Picture source, target;
-    bool ok = weights && check_level(level) && get_picture(from, 0, true, &source_view, &source) &&
+    bool ok = weights && get_picture(from, 0, true, &source_view, &source) &&
               get_picture(to, PyBUF_WRITABLE, true, &target_view, &target) &&
               require(fits(weights, axis, source, target), "the pictures' sizes do not match the weights");
     if (ok) {
         Py_BEGIN_ALLOW_THREADS
-        if (axis == 0)
-            resize_height(source, target, weights, (Level)level);
-        else
-            ok = resize_width(source, target, weights, (Level)level);
+        ok = (axis == 0 ? kernels->resize_height : kernels->resize_width)(source, target, weights);
         Py_END_ALLOW_THREADS
         if (!ok) PyErr_NoMemory();
     }
@@ -136,15 +132,15 @@ static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *from, *to;
     const char *table, *line;
     Py_ssize_t table_bytes, line_bytes;
-    int level;
-    if (!PyArg_ParseTuple(arguments, "OOy#y#i", &from, &to, &table, &table_bytes, &line, &line_bytes, &level))
+    const Kernels *kernels;
+    if (!PyArg_ParseTuple(arguments, "OOy#y#O&", &from, &to, &table, &table_bytes, &line, &line_bytes, get_kernels,
+                          &kernels))
         return NULL;
     Conversion conversion;
     Py_buffer source_view = {0}, target_view = {0};
     Picture source;
     Ycbcr planes = {0};
-    bool ok = check_level(level) &&
-              (PyTuple_Check(from) ? get_ycbcr(from, &source_view, &planes, &source)
+    bool ok = (PyTuple_Check(from) ? get_ycbcr(from, &source_view, &planes, &source)
                                    : get_picture(from, 0, true, &source_view, &source)) &&
               PyObject_GetBuffer(to, &target_view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) == 0 &&
               require(is_patch_grid(&target_view), "patches must be uint16 [rows, columns, P, P, 3]") &&
@@ -156,7 +152,7 @@ static PyObject *py_patchify(PyObject *Py_UNUSED(module), PyObject *arguments) {
         memcpy(conversion.offset, line + sizeof conversion.slope, sizeof conversion.offset);
         const Patches patches = {target_view.buf, target_view.shape[0], target_view.shape[1], target_view.shape[2]};
         Py_BEGIN_ALLOW_THREADS
-        patchify(source, planes.samples ? &planes : NULL, patches, &conversion, (Level)level);
+        kernels->patchify(source, planes.samples ? &planes : NULL, patches, &conversion);
         Py_END_ALLOW_THREADS
     }
     free(planes.sums);
@@ -173,11 +169,11 @@ static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) 
     PyObject *from, *to;
     const char *table;
     Py_ssize_t table_bytes;
-    int level;
-    if (!PyArg_ParseTuple(arguments, "OOy#i", &from, &to, &table, &table_bytes, &level)) return NULL;
+    const Kernels *kernels;
+    if (!PyArg_ParseTuple(arguments, "OOy#O&", &from, &to, &table, &table_bytes, get_kernels, &kernels)) return NULL;
     Py_buffer source_view = {0}, target_view = {0};
     Picture source;
-    bool ok = check_level(level) && get_picture(from, 0, true, &source_view, &source) &&
+    bool ok = get_picture(from, 0, true, &source_view, &source) &&
               PyObject_GetBuffer(to, &target_view, PyBUF_STRIDES | PyBUF_WRITABLE) == 0 &&
               require(are_tiles_over(&target_view, source), "planes must be tiles that cover the picture") &&
               require(table_bytes == CHANNELS * TABLE_ENTRIES * target_view.itemsize, "the table must be [3, 257]");
@@ -187,7 +183,7 @@ static PyObject *py_to_planes(PyObject *Py_UNUSED(module), PyObject *arguments) 
                              {strides[0], strides[1], strides[2], strides[3]}, strides[4], shape[5], strides[5],
                              shape[6], strides[6], shape[7], strides[7]};
         Py_BEGIN_ALLOW_THREADS
-        to_planes(source, &tiles, (const uint8_t *)table, (Level)level);
+        kernels->to_planes(source, &tiles, (const uint8_t *)table);
         Py_END_ALLOW_THREADS
     }
     return finish(ok, &source_view, &target_view);
@@ -223,19 +219,21 @@ static bool get_float_video(PyObject *object, int type, Py_buffer *view, FloatVi
 
 static PyObject *py_reduce(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *from, *to;
-    int type, level;
+    const Kernels *kernels;
+    int type;
     Range range;
-    if (!PyArg_ParseTuple(arguments, "OOiffi", &from, &to, &type, &range.scale, &range.offset, &level)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OOiffO&", &from, &to, &type, &range.scale, &range.offset, get_kernels, &kernels))
+        return NULL;
     Py_buffer source_view = {0}, target_view = {0};
     FloatVideo video;
     ptrdiff_t nans = 0;
-    bool ok = check_level(level) && get_float_video(from, type, &source_view, &video) &&
+    bool ok = get_float_video(from, type, &source_view, &video) &&
               PyObject_GetBuffer(to, &target_view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) == 0 &&
               require(target_view.len == source_view.len / source_view.itemsize,
                       "the target must have one byte for each value");
     if (ok) {
         Py_BEGIN_ALLOW_THREADS
-        nans = reduce(&video, target_view.buf, range, (Level)level);
+        nans = kernels->reduce(&video, target_view.buf, range);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&source_view);
@@ -244,7 +242,7 @@ static PyObject *py_reduce(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyMethodDef FUNCTIONS[] = {
-    {"best_level", py_best_level, METH_NOARGS, NULL},
+    {"instruction_sets", py_instruction_sets, METH_NOARGS, NULL},
     {"weights", py_weights, METH_VARARGS, NULL},
     {"resize", py_resize, METH_VARARGS, NULL},
     {"patchify", py_patchify, METH_VARARGS, NULL},
@@ -262,6 +260,6 @@ static PyModuleDef MODULE = {
 };
 
 PyMODINIT_FUNC PyInit__native(void) {
-    find_best_level();
+    table_count = find_tables(tables);
     return PyModuleDef_Init(&MODULE);
 }

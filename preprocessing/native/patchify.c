@@ -18,12 +18,12 @@ static inline void pad(uint16_t *target, ptrdiff_t pixels, const Conversion *con
 
 /* Reads the picture row by row: going patch by patch took three times as long at a width of 2048,
  * whose rows share cache sets. It is inlined into each caller, so that `convert` is inlined too. */
-__attribute__((always_inline)) static inline void
-cut(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion, Convert convert, Level level) {
+INLINE void cut(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion, Convert convert,
+                ReadYcbcrRow read_row) {
     const ptrdiff_t columns = patches.columns, patch_size = patches.side;
     const ptrdiff_t line = patch_size * CHANNELS, patch = patch_size * line;
     for (ptrdiff_t y = 0; y < patches.rows * patch_size; y++) {
-        if (planes && y < source.height) read_ycbcr_row(planes, y, level);
+        if (planes && y < source.height) read_row(planes, y);
         uint16_t *first = patches.values + y / patch_size * columns * patch + y % patch_size * line;
         for (ptrdiff_t column = 0; column < columns; column++) {
             uint16_t *target = first + column * patch;
@@ -37,6 +37,10 @@ cut(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conv
             pad(target + inside * CHANNELS, patch_size - inside, conversion);
         }
     }
+}
+
+void patchify_portable(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
+    cut(source, planes, patches, conversion, convert_portable, read_ycbcr_row_portable);
 }
 
 #if HAVE_AVX2
@@ -89,20 +93,17 @@ AVX2 static bool shortcut_is_exact(const Conversion *conversion) {
     return memcmp(by_table, by_shortcut, sizeof by_table) == 0;
 }
 
-AVX2 static void patchify_avx2(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
+AVX2 static void cut_by_shortcut(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
     /* No store can reach a local copy, so its constants stay in registers. */
     const Conversion local = *conversion;
-    cut(source, planes, patches, &local, convert_avx2, LEVEL_AVX2);
+    cut(source, planes, patches, &local, convert_avx2, read_ycbcr_row_avx2);
+}
+
+void patchify_avx2(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
+    if (shortcut_is_exact(conversion))
+        cut_by_shortcut(source, planes, patches, conversion);
+    else
+        cut(source, planes, patches, conversion, convert_portable, read_ycbcr_row_avx2);
 }
 
 #endif
-
-void patchify(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion, Level level) {
-#if HAVE_AVX2
-    if (level == LEVEL_AVX2 && shortcut_is_exact(conversion)) {
-        patchify_avx2(source, planes, patches, conversion);
-        return;
-    }
-#endif
-    cut(source, planes, patches, conversion, convert_portable, level);
-}

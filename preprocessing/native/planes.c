@@ -114,7 +114,7 @@ INLINE void fill_sized(Picture source, const Tiles *tiles, const uint8_t *table,
         fill_all(source, tiles, table, (Steps){size, tiles->channel_stride, tiles->pixel_stride}, convert_portable);
 }
 
-static void to_planes_portable(Picture source, const Tiles *tiles, const uint8_t *table) {
+void to_planes_portable(Picture source, const Tiles *tiles, const uint8_t *table) {
     if (tiles->value_bytes == 4)
         fill_sized(source, tiles, table, 4);
     else if (tiles->value_bytes == 2)
@@ -149,7 +149,7 @@ AVX2_INLINE void split_raw_avx2(uint8_t *values, Steps steps, const uint8_t *pix
     }
 }
 
-AVX2 static void to_planes_avx2(Picture source, const Tiles *tiles, const uint8_t *table) {
+AVX2 void to_planes_avx2(Picture source, const Tiles *tiles, const uint8_t *table) {
     if (is_planar(tiles) && is_raw(tiles, table))
         fill_all(source, tiles, table, (Steps){1, tiles->channel_stride, 1}, split_raw_avx2);
     else
@@ -157,14 +157,3 @@ AVX2 static void to_planes_avx2(Picture source, const Tiles *tiles, const uint8_
 }
 
 #endif
-
-void to_planes(Picture source, const Tiles *tiles, const uint8_t *table, Level level) {
-#if HAVE_AVX2
-    if (level == LEVEL_AVX2) {
-        to_planes_avx2(source, tiles, table);
-        return;
-    }
-#endif
-    (void)level;
-    to_planes_portable(source, tiles, table);
-}

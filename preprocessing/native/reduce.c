@@ -125,13 +125,8 @@ static ptrdiff_t reduce_run(uint8_t *target, const uint8_t *values, ptrdiff_t co
     return nans;
 }
 
-ptrdiff_t reduce(const FloatVideo *video, uint8_t *target, Range range, Level level) {
-    Round *to_bytes = round_portable;
-    Interleave *interleave = interleave_portable;
-#if HAVE_AVX2
-    if (level == LEVEL_AVX2) to_bytes = round_avx2, interleave = interleave_avx2;
-#endif
-    (void)level;
+static ptrdiff_t reduce_by(const FloatVideo *video, uint8_t *target, Range range, Round to_bytes,
+                           Interleave interleave) {
     const ptrdiff_t *lengths = video->lengths, *strides = video->strides;
     ptrdiff_t nans = 0;
     for (ptrdiff_t line = 0; line < lengths[0] * lengths[1] * lengths[2]; line++) {
@@ -145,3 +140,13 @@ ptrdiff_t reduce(const FloatVideo *video, uint8_t *target, Range range, Level le
     }
     return nans;
 }
+
+ptrdiff_t reduce_portable(const FloatVideo *video, uint8_t *target, Range range) {
+    return reduce_by(video, target, range, round_portable, interleave_portable);
+}
+
+#if HAVE_AVX2
+ptrdiff_t reduce_avx2(const FloatVideo *video, uint8_t *target, Range range) {
+    return reduce_by(video, target, range, round_avx2, interleave_avx2);
+}
+#endif

@@ -18,6 +18,12 @@ static void blend_portable(uint8_t *target, Picture source, const Taps *taps, in
     }
 }
 
+bool resize_height_portable(Picture source, Picture target, const Weights *weights) {
+    for (ptrdiff_t y = 0; y < target.height; y++)
+        blend_portable(row_of(target, y), source, &weights->taps[y], weights->bits);
+    return true;
+}
+
 #if HAVE_AVX2
 
 enum { VECTOR = 32 };
@@ -50,17 +56,10 @@ AVX2 static void blend_avx2(uint8_t *target, Picture source, Taps taps, const We
         blend_by(target, source, &taps, MAX_WEIGHT_BITS, false);
 }
 
-#endif
-
-void resize_height(Picture source, Picture target, const Weights *weights, Level level) {
-    for (ptrdiff_t y = 0; y < target.height; y++) {
-#if HAVE_AVX2
-        if (level == LEVEL_AVX2 && source.width * CHANNELS >= VECTOR) {
-            blend_avx2(row_of(target, y), source, weights->taps[y], weights);
-            continue;
-        }
-#endif
-        (void)level;
-        blend_portable(row_of(target, y), source, &weights->taps[y], weights->bits);
-    }
+bool resize_height_avx2(Picture source, Picture target, const Weights *weights) {
+    if (source.width * CHANNELS < VECTOR) return resize_height_portable(source, target, weights);
+    for (ptrdiff_t y = 0; y < target.height; y++) blend_avx2(row_of(target, y), source, weights->taps[y], weights);
+    return true;
 }
+
+#endif

@@ -3,7 +3,7 @@
 
 #include "sums.h"
 
-static void resize_width_portable(Picture source, Picture target, const Weights *weights) {
+bool resize_width_portable(Picture source, Picture target, const Weights *weights) {
     const int bits = weights->bits, half = 1 << (bits - 1);
     for (ptrdiff_t y = 0; y < target.height; y++) {
         uint8_t *output = row_of(target, y);
@@ -16,6 +16,7 @@ static void resize_width_portable(Picture source, Picture target, const Weights 
             for (int c = 0; c < CHANNELS; c++) *output++ = to_byte(sums[c], bits);
         }
     }
+    return true;
 }
 
 #if HAVE_AVX2
@@ -127,7 +128,9 @@ AVX2_INLINE void write_band(const Pair *pairs, Picture target, ptrdiff_t top, co
     }
 }
 
-AVX2 static bool resize_width_avx2(Picture source, Picture target, const Weights *weights) {
+AVX2 bool resize_width_avx2(Picture source, Picture target, const Weights *weights) {
+    /* The band of a very flat picture would be mostly repeats, and many times the picture's size. */
+    if (source.height < BAND / 2) return resize_width_portable(source, target, weights);
     Pair *pairs = aligned_alloc(sizeof(__m256i), (size_t)(source.width / 2 + 2 * QUAD) * sizeof(Pair));
     if (!pairs) return false;
     for (ptrdiff_t top = 0; top < target.height; top += BAND) {
@@ -142,13 +145,3 @@ AVX2 static bool resize_width_avx2(Picture source, Picture target, const Weights
 }
 
 #endif
-
-bool resize_width(Picture source, Picture target, const Weights *weights, Level level) {
-#if HAVE_AVX2
-    /* The band of a very flat picture would be mostly repeats, and many times the picture's size. */
-    if (level == LEVEL_AVX2 && source.height >= BAND / 2) return resize_width_avx2(source, target, weights);
-#endif
-    (void)level;
-    resize_width_portable(source, target, weights);
-    return true;
-}

@@ -5,8 +5,7 @@
 enum { CR_TO_RED = 91881, CB_TO_GREEN = -22554, CR_TO_GREEN = -46802, CB_TO_BLUE = 116130, ONE = 1 << 16 };
 
 /* The vertical step, times 4 and centred on 0. `sums` has room for the edge to repeat at both ends. */
-__attribute__((always_inline)) static inline void blend_rows(int16_t *restrict sums, const uint8_t *nearest,
-                                                             const uint8_t *next, ptrdiff_t length) {
+INLINE void blend_rows(int16_t *restrict sums, const uint8_t *nearest, const uint8_t *next, ptrdiff_t length) {
     for (ptrdiff_t x = 0; x < length; x++) sums[x] = (int16_t)(3 * nearest[x] + next[x] - 4 * 128);
     sums[-1] = sums[0];
     sums[length] = sums[length - 1];
@@ -90,8 +89,8 @@ AVX2 static void convert_avx2(uint8_t *rgb, const uint8_t *luma, const int16_t *
 
 typedef void Convert(uint8_t *rgb, const uint8_t *luma, const int16_t *blues, const int16_t *reds, ptrdiff_t length);
 
-/* It is inlined into each caller, so that `blend_rows` is vectorized for that caller's level. */
-__attribute__((always_inline)) static inline void read_by(const Ycbcr *picture, ptrdiff_t y, Convert convert) {
+/* It is inlined into each caller, so that `blend_rows` is vectorized for that caller's instruction set. */
+INLINE void read_by(const Ycbcr *picture, ptrdiff_t y, Convert convert) {
     const ptrdiff_t rows = picture->chroma_height, length = picture->chroma_width, plane = rows * length;
     const ptrdiff_t nearest = y / 2, next = y % 2 ? smaller(nearest + 1, rows - 1) : nearest - (nearest > 0);
     const uint8_t *cb = picture->samples + 4 * plane, *cr = cb + plane;
@@ -101,17 +100,13 @@ __attribute__((always_inline)) static inline void read_by(const Ycbcr *picture, 
     convert(picture->row, picture->samples + y * 2 * length, blues, reds, length);
 }
 
-#if HAVE_AVX2
-AVX2 static void read_avx2(const Ycbcr *picture, ptrdiff_t y) { read_by(picture, y, convert_avx2); }
-#endif
+void read_ycbcr_row_portable(const Ycbcr *picture, ptrdiff_t y) { read_by(picture, y, convert_portable); }
 
-void read_ycbcr_row(const Ycbcr *picture, ptrdiff_t y, Level level) {
 #if HAVE_AVX2
-    if (level == LEVEL_AVX2 && picture->chroma_width >= RUN) {
-        read_avx2(picture, y);
-        return;
-    }
-#endif
-    (void)level;
-    read_by(picture, y, convert_portable);
+AVX2 void read_ycbcr_row_avx2(const Ycbcr *picture, ptrdiff_t y) {
+    if (picture->chroma_width < RUN)
+        read_ycbcr_row_portable(picture, y);
+    else
+        read_by(picture, y, convert_avx2);
 }
+#endif

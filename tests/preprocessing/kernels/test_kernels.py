@@ -1,4 +1,4 @@
-"""Seeded property tests: each C kernel, at each instruction level, equals the plain path."""
+"""Seeded property tests: each instruction set's table of kernels equals the plain one."""
 
 import os
 import shutil
@@ -40,7 +40,7 @@ def resized(kernels, pixels, step):
     return target
 
 
-def test_every_level_of_this_processor_is_tested():
+def test_every_instruction_set_of_this_processor_is_tested():
     has_avx2 = " avx2" in Path("/proc/cpuinfo").read_text()
     assert list(KERNELS) == (["avx2", "portable"] if has_avx2 else ["portable"])
 
@@ -166,7 +166,7 @@ def test_the_extension_refuses_arrays_that_do_not_fit():
         (lambda: _native.weights(9, 8, 4, 0, 4), "unknown filter"),
         (lambda: _native.resize(pixels, pixels.copy(), 0, weights, 0), "do not match"),
         (lambda: _native.resize(pixels[:, ::-1], pixels[:4].copy(), 0, weights, 0), "contiguous"),
-        (lambda: _native.resize(pixels, pixels[:4].copy(), 0, weights, 9), "instruction level"),
+        (lambda: _native.resize(pixels, pixels[:4].copy(), 0, weights, 9), "instruction set"),
         (lambda: _native.patchify(pixels[..., :2], patches, table, line, 0), r"\[H, W, 3\]"),
         (lambda: _native.patchify(pixels, patches[0], table, line, 0), "rows, columns"),
         (lambda: _native.patchify(pixels, patches, table[:-2], line, 0), "table"),

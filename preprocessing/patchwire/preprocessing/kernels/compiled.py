@@ -9,32 +9,30 @@ from numpy.typing import NDArray
 from patchwire.preprocessing.kernels import _native
 from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels, Ycbcr
 
-_LEVELS = ("portable", "avx2")
 _FILTERS = ("bilinear", "bicubic", "lanczos")
 _FLOAT_TYPES = (np.uint16, np.float16, np.float32)
 _MAX_KEPT_SIZE = 16384  # Weights take about 100 bytes a line.
 
 
 class CompiledKernels:
-    def __init__(self, level: int) -> None:
-        self.name = _LEVELS[level]
-        self._level = level
+    def __init__(self, isa: int, name: str) -> None:
+        self._isa, self.name = isa, name
 
     def reads(self, step: Pass) -> tuple[int, int]:
         _, start, length = _weights(step)
         return start, length
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
-        _native.resize(source, target, step.axis, _weights(step)[0], self._level)
+        _native.resize(source, target, step.axis, _weights(step)[0], self._isa)
 
     def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
-        _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._level)
+        _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._isa)
 
     def to_planes(self, source: Pixels, tiles: NDArray[Any], table: NDArray[Any]) -> None:
-        _native.to_planes(source, tiles, table.tobytes(), self._level)
+        _native.to_planes(source, tiles, table.tobytes(), self._isa)
 
     def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
-        return _native.reduce(values, target, _FLOAT_TYPES.index(values.dtype.type), scale, offset, self._level)
+        return _native.reduce(values, target, _FLOAT_TYPES.index(values.dtype.type), scale, offset, self._isa)
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         if source.strides[1] == 3:
@@ -44,7 +42,8 @@ class CompiledKernels:
 
 
 def compiled_kernels() -> list[CompiledKernels]:
-    return [CompiledKernels(level) for level in range(_native.best_level(), -1, -1)]
+    """One for each instruction set that this processor has, fastest first."""
+    return [CompiledKernels(isa, name) for isa, name in enumerate(_native.instruction_sets())][::-1]
 
 
 def _weights(step: Pass) -> tuple[object, int, int]:

@@ -1,0 +1,32 @@
+/* One table of kernels for each instruction set. A set that has no version of a kernel names a slower set's. */
+#include "kernels.h"
+
+#if HAVE_AVX2
+#include <cpuid.h>
+#endif
+
+static const Kernels PORTABLE_KERNELS = {
+    "portable", resize_height_portable, resize_width_portable, patchify_portable, to_planes_portable, reduce_portable,
+};
+
+#if HAVE_AVX2
+
+static const Kernels AVX2_KERNELS = {
+    "avx2", resize_height_avx2, resize_width_avx2, patchify_avx2, to_planes_avx2, reduce_avx2,
+};
+
+static bool has_avx2(void) {
+    unsigned int eax, ebx, ecx, edx;
+    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+}
+
+#endif
+
+int find_tables(const Kernels *tables[MAX_TABLES]) {
+    int count = 0;
+    tables[count++] = &PORTABLE_KERNELS;
+#if HAVE_AVX2
+    if (has_avx2()) tables[count++] = &AVX2_KERNELS;
+#endif
+    return count;
+}
