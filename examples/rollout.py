@@ -9,6 +9,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+import scenery
 import torch
 from torch import nn
 
@@ -66,7 +67,8 @@ def guard(media: VideoMedia) -> VideoMedia:
 
 def write_mp4(path: Path, frames: np.ndarray) -> None:
     with av.open(path, "w") as file:
-        stream = file.add_stream("libx264", rate=16, height=frames.shape[1], width=frames.shape[2], pix_fmt="yuv420p")
+        height, width = frames.shape[1:3]
+        stream = file.add_stream("libx264", 16, scenery.REPEATABLE_X264, height=height, width=width, pix_fmt="yuv420p")
         for frame in frames:
             file.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         file.mux(stream.encode())

@@ -6,6 +6,9 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw
 
+# Without these, x264's bytes vary with the number of cores, and with AVX-512 from run to run.
+REPEATABLE_X264 = {"threads": "1", "x264-params": "cpu-independent=1"}
+
 
 def landscape(height: int, width: int, time_of_day: float = 0.35) -> Image.Image:
     """Hills under a sun that crosses the sky as `time_of_day` goes from 0 to 1."""
@@ -31,7 +34,7 @@ def jpeg(height: int = 1080, width: int = 1920) -> bytes:
 def mp4(frames: int = 60, height: int = 360, width: int = 640, grey: bool = False) -> bytes:
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", rate=30, height=height, width=width, pix_fmt="yuv420p")
+        stream = container.add_stream("libx264", 30, REPEATABLE_X264, height=height, width=width, pix_fmt="yuv420p")
         for index in range(frames):
             picture = landscape(height, width, index / frames).convert("L" if grey else "RGB")
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))

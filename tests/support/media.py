@@ -39,7 +39,10 @@ def moving_frames(count, height=48, width=64):
 def video(frames, codec="libx264", container="mp4", *, pix_fmt="yuv420p", options=None, ticks=None, **settings):
     """`ticks` are the frames' times in frame periods. `prepare(stream)` runs before the first frame."""
     file, rate = io.BytesIO(), settings.get("rate", 25)
-    options = dict(options or {})
+    options = {"threads": "1", **(options or {})}  # By default the count follows the cores, and the bytes with it.
+    if codec == "libx264":
+        # With AVX-512 x264's bytes depend on what its memory held before, unless it is told to match other processors.
+        options["x264-params"] = ":".join(filter(None, ["cpu-independent=1", options.get("x264-params")]))
     if codec == "libx265":
         options["x265-params"] = "log-level=none:pools=1:" + options.get("x265-params", "")
     with av.open(file, "w", format=container, container_options=settings.get("muxer", {})) as output:

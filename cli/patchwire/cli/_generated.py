@@ -7,6 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+# Without these, x264's bytes vary with the number of cores, and with AVX-512 from run to run.
+_REPEATABLE_X264 = {"threads": "2", "x264-params": "cpu-independent=1"}
+
 
 def photo_like(height: int, width: int, seed: int = 0) -> NDArray[np.uint8]:
     """Detail at every scale, weaker as it gets finer, with hard-edged regions and a little grain."""
@@ -35,7 +38,7 @@ def h264_720p(frames: int, seed: int = 0) -> bytes:
     scene, figure = Image.fromarray(photo_like(1080, 1920, seed)), Image.fromarray(photo_like(240, 320, seed + 100))
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("h264", rate=30, height=720, width=1280, pix_fmt="yuv420p")
+        stream = container.add_stream("h264", 30, _REPEATABLE_X264, height=720, width=1280, pix_fmt="yuv420p")
         for index in range(frames):
             top, left = 180 + 170 * np.sin(index / 70), 320 + 310 * np.cos(index / 110)
             view = scene.resize((1280, 720), box=(left, top, left + 1280, top + 720))
