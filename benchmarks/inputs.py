@@ -7,9 +7,17 @@ from pathlib import Path
 
 from patchwire.cli._generated import h264_720p, jpeg, photo_like
 
+KEPT = Path(sys.prefix) / "benchmark-inputs"
+
 
 def photo(height: int = 1080, width: int = 1920) -> bytes:
     return jpeg(photo_like(height, width))
+
+
+def unique(data: bytes, number: int) -> bytes:
+    """The same JPEG or MP4 in bytes that no cache has seen: one gains a comment, the other a free box."""
+    stamp = number.to_bytes(8, "big")
+    return data[:2] + b"\xff\xfe\0\x0a" + stamp + data[2:] if data[0] == 0xFF else data + b"\0\0\0\x10free" + stamp
 
 
 def clip(frames: int, seed: int = 0) -> Path:
@@ -18,7 +26,7 @@ def clip(frames: int, seed: int = 0) -> Path:
 
 def kept(name: str, make: Callable[[], bytes]) -> Path:
     """Encoding takes longer than the benchmark, so a clip is kept in the environment's folder."""
-    path = Path(sys.prefix) / "benchmark-inputs" / name
+    path = KEPT / name
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(make())
