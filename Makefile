@@ -15,13 +15,16 @@ PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
 GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test lint test-gpu test-image soak test-engines test-vllm test-sglang benchmark benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction stubs install ffmpeg clean
+.PHONY: demo test test-fast lint test-gpu test-image soak test-engines test-vllm test-sglang benchmark benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
+
+test-fast: install $(VENV)/.test-fast
+	$(BIN)/python -m pytest --fast --numprocesses 2 --dist worksteal $(PYTEST_ARGS)
 
 test-gpu: $(if $(GPU_PYTHON),,install $(VENV)/.test)
 	$(GPU_RUN) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA device")'
@@ -72,6 +75,9 @@ benchmark-load: install $(VENV)/.test
 benchmark-reduction: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.reduction $(BENCHMARK_ARGS)
 
+benchmark-release: install $(VENV)/.test
+	$(BIN)/python -m benchmarks.against_release $(BENCHMARK_ARGS)
+
 stubs: $(GENERATOR)/.installed
 	$(call PROTOC,protos)
 
@@ -94,8 +100,8 @@ $(VENV)/.installed: $(VENV)/.created pyproject.toml setup.py $(NATIVE)
 	$(PIP) --editable '.[server]'
 	@touch $@
 
-$(VENV)/.test: $(VENV)/.created pyproject.toml
-	$(PIP) --group test
+$(VENV)/.test $(VENV)/.test-fast: $(VENV)/.%: $(VENV)/.created pyproject.toml
+	$(PIP) --group $*
 	@touch $@
 
 $(VENV)/.benchmark: $(VENV)/.test

@@ -13,8 +13,11 @@ os.environ.setdefault("TRITON_INTERPRET", "1")
 
 @pytest.fixture(scope="session")
 def server():
-    """Shared by the tests that do it no harm. None of them may cost it a worker."""
-    with serve("--workers", 2) as running:
+    """Shared by the tests that do it no harm. None of them may cost it a worker.
+
+    It has the defaults of a machine with two cores, so its cache is on.
+    """
+    with serve("--workers", 2, cache=True) as running:
         workers = running.workers
         yield running
         assert set(workers) <= set(running.workers)
@@ -29,7 +32,8 @@ def client(server):
 
 @pytest.fixture(scope="session", params=["shared_memory", "stream"])
 def each_transport(request, server):
-    with Client(server.address, transport=request.param) as connected:
+    """Only one of them uses the cache, or the second would get nothing but the first one's results."""
+    with Client(server.address, transport=request.param, cache=request.param == "shared_memory") as connected:
         yield connected
 
 

@@ -8,6 +8,8 @@ from tests.support import media
 from tests.support.servers import free_port, patchwire, serve
 from tests.support.vectors import picture
 
+pytestmark = pytest.mark.slow
+
 BRIEFLY = ("bench", "--seconds", "0.2", "--clients", "1,3")
 
 

@@ -16,6 +16,8 @@ from patchwire.cli._commands import commands
 from tests.support import media, vectors
 from tests.support.servers import patchwire
 
+pytestmark = pytest.mark.slow
+
 PIXELS = vectors.picture(90, 130)
 RECIPES = Path(__file__).parents[2] / "examples/recipes"
 

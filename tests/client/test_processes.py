@@ -10,6 +10,8 @@ import pytest
 from patchwire.client import Client
 from tests.support.servers import is_running, wait_until
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import asyncio, multiprocessing, os, pickle, signal, sys, threading, time
 import numpy as np

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import gc
+import importlib
 import io
 import os
 import pickle
@@ -11,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from patchwire import preprocessing, recipes
@@ -47,7 +47,7 @@ def piped(data):
         lambda path: Image.open(path).convert("RGBA"),
         lambda path: PIXELS,
         lambda path: np.asfortranarray(PIXELS),
-        lambda path: torch.from_numpy(PIXELS),
+        pytest.param(lambda path: importlib.import_module("torch").from_numpy(PIXELS), marks=pytest.mark.slow),
     ],
 )
 def test_every_form_of_a_picture_gives_its_pixels(client, form, tmp_path):
@@ -104,8 +104,11 @@ def test_a_result_owns_its_memory(server):
     assert np.array_equal(first["frames"], [PIXELS])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_to_torch_copies_only_when_asked(client):
+    import torch
+
     result = client.process(PNG, "inkling")
     array, tensor = result["vision_patches_bthwc"], result.to_torch()["vision_patches_bthwc"]
     assert (tensor.dtype, tensor.data_ptr(), tensor.stride(1)) == (torch.bfloat16, array.ctypes.data, 0)

@@ -4,8 +4,12 @@ import importlib
 import inspect
 from pathlib import Path
 
+import pytest
+
 from patchwire.cli._commands import commands
 from patchwire.v1 import preprocessing_pb2, recipe_pb2
+
+pytestmark = pytest.mark.slow
 
 MODULES = ("client", "errors", "media", "preprocessing", "preprocessing.batching", "recipes", "results", "wire")
 MODULES += ("engines.ray", "engines.sglang", "engines.transformers", "engines.vllm")

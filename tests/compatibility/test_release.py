@@ -27,7 +27,7 @@ def released_python():
 
 @pytest.fixture(scope="module")
 def released_server(released_python):
-    with serve("--workers", 1, python=released_python, PATCHWIRE_CACHE_BYTES="64Mi") as running:
+    with serve("--workers", 1, python=released_python, cache=True) as running:
         yield running
 
 

@@ -22,7 +22,7 @@ def filled(process, value):
     return process(np.full(SHAPE, value, np.uint8), recipes.frames())
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", [pytest.param(name, marks=[pytest.mark.slow] * ("torch" in name)) for name in VIEWS])
 def test_whatever_is_kept_of_a_result_keeps_its_bytes(each_transport, view):
     for process in (preprocessing.process, each_transport.process):
         kept = VIEWS[view](filled(process, 7))

@@ -14,6 +14,8 @@ from tests.support import media
 from tests.support.servers import METRICS, calls, free_port, serve, tool
 from tests.support.vectors import picture
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def pool():

@@ -5,8 +5,12 @@ import json
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support import media, vectors
 from tests.support.servers import serve, tool
+
+pytestmark = pytest.mark.slow
 
 SERVICE = "patchwire.v1.PreprocessingService"
 

@@ -19,6 +19,8 @@ from tests.support import media, snippets
 from tests.support.servers import tool
 from tests.support.vectors import picture
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
     files = [

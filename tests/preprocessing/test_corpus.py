@@ -29,6 +29,7 @@ def distance(frame, grid):
     ).max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(EXPECTED) or [NO_CORPUS])
 def test_a_real_file_gives_what_it_should(client, name):
     expected, path = EXPECTED[name], Path(CORPUS) / name

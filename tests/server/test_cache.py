@@ -77,6 +77,7 @@ def test_neither_a_files_name_nor_the_way_it_came_is_in_the_key(cached, tmp_path
     assert [uploaded.cached, direct.cached, inline.cached] == [False, True, True]
 
 
+@pytest.mark.slow
 def test_unseeded_sampling_is_never_cached(cached, model):
     _, client, _ = cached
     for recipe in (CLIP, recipes.from_pretrained(model("qwen2_vl"), sampling=CLIP.sampling)):

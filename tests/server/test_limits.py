@@ -83,6 +83,7 @@ def test_an_upload_is_refused_before_its_bytes_are_sent():
         assert (first.result().plan.output_size, file.given < 100 << 20) == ((1200, 1000), True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_videos_may_use_every_worker_and_still_cannot_starve_pictures(workers):
     with served("--workers", workers, "--max-queue", 2) as (server, client, threads):
@@ -131,6 +132,7 @@ def peak_bytes(process):
     return peak_megabytes(process.pid) * 1e6
 
 
+@pytest.mark.slow
 def test_past_a_limit_nothing_large_is_allocated():
     frames, sampling = recipes.frames, recipes.FrameSampling
     cases = [
@@ -164,6 +166,7 @@ def large_files():
     yield "WebP", media.encode(rgb.convert("RGBA"), "WebP", method=0)
 
 
+@pytest.mark.slow
 def test_the_estimate_covers_what_a_worker_really_takes():
     recipe = recipes.inkling(scale=0.9)
     with served("--workers", 1, transport="stream") as (server, client, _):

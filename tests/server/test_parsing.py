@@ -20,7 +20,7 @@ from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc, recipe_pb2
 from patchwire.wire.transport import abstract_socket, decode_chunk, encode_chunk
-from tests.support import media
+from tests.support import media, models
 from tests.support.calls import works
 from tests.support.servers import serve, wait_until
 from tests.support.vectors import picture
@@ -64,10 +64,10 @@ def test_a_damaged_header_is_planned_or_refused(name):
                 assert preprocessing.process(data, recipe)["frames"].shape[1:3] == plan.output_size, seed
 
 
-def some_recipes(model):
+def some_recipes(parent):
     yield recipes.inkling(max_tokens=9)
     yield recipes.frames(recipes.FrameSampling(5, "uniform_dup4", window=9), recipes.Fit(recipes.VIDEO_BUCKETS))
-    yield from (recipes.from_pretrained(model(name)) for name in ("clip", "qwen3_vl"))
+    yield from (recipes.from_pretrained(models.folder(parent, name)) for name in ("clip", "qwen3_vl"))
 
 
 ODD = [
@@ -110,9 +110,9 @@ def assert_is_whole(recipe):
                 assert preprocessing.process(each, recipe, seed=1).plan.shapes == plan.shapes
 
 
-def test_an_odd_recipe_is_whole_or_refused(model, tmp_path):
+def test_an_odd_recipe_is_whole_or_refused(tmp_path):
     accepted = 0
-    for recipe in some_recipes(model):
+    for recipe in some_recipes(tmp_path):
         for seed in range(ROUNDS):
             draw, found = random.Random(seed), []
             (tmp_path / "recipe").write_bytes(mutated(json.dumps(recipes.to_dict(recipe)).encode(), draw))

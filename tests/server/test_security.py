@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import grpc
+import numpy as np
 import pytest
 import trustme
 
@@ -20,7 +21,7 @@ from patchwire.server.security import warn_if_exposed
 from patchwire.server.settings import Security
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc
-from tests.support import floats, media, vectors
+from tests.support import media, vectors
 from tests.support.calls import PIXELS, failure, refusal, works
 from tests.support.servers import patchwire, serve, wait_until
 
@@ -84,7 +85,7 @@ def test_every_call_needs_one_of_the_tokens_and_health_needs_none(tmp_path):
         *(lambda client, each=each: client.process(each, "frames") for each in (PIXELS, large)),
         *(lambda client, each=each: client.plan(each, "frames") for each in (PIXELS, large)),
         *(lambda client, each=each: client.sample(each, each) for each in (PIXELS, large)),
-        lambda client: client.reduce(floats.video(1, 3, 1, 2, 2)),
+        lambda client: client.reduce(np.zeros((1, 3, 1, 2, 2), np.float32)),
     ]
     with serve("--workers", 1, "--token-file", tmp_path / "tokens") as server:
         for call in calls:

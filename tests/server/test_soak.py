@@ -2,6 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_a_short_soak_gives_only_exact_replies_and_clear_errors_and_leaves_nothing():
     command = [sys.executable, "-m", "benchmarks.soak", "--seconds", "30", "--kill-every", "3"]

@@ -22,6 +22,8 @@ from tests.support import media
 from tests.support.calls import PIXELS, SLOW, failure, refusal, works
 from tests.support.servers import IN_USE, hard_at_work, is_running, patchwire, serve, served, wait_until
 
+pytestmark = pytest.mark.slow
+
 IMPATIENT = ("--workers", 1, "--stall-seconds", 1)
 LARGE = recipes.frames(resize=recipes.Resize((2000, 2000), "bilinear"))
 BLURRED = recipes.frames(resize=recipes.Fit([(3000, 3000)]))

@@ -64,10 +64,10 @@ class Server:
 
 
 @contextmanager
-def serve(*flags, python=sys.executable, listen="127.0.0.1:0", **variables):
+def serve(*flags, python=sys.executable, listen="127.0.0.1:0", cache=False, **variables):
+    """The cache is off unless it is asked for, so that a repeated request reaches a worker."""
     command = [python, "-m", "patchwire.cli", "serve", *(["--listen", listen] if listen else []), *map(str, flags)]
-    # With the cache on, a repeated request would test nothing.
-    environment = os.environ | {"PATCHWIRE_CACHE_BYTES": "0"} | variables
+    environment = os.environ | ({} if cache else {"PATCHWIRE_CACHE_BYTES": "0"}) | variables
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment) as process,

@@ -133,6 +133,7 @@ def assert_equals_sequence(data, sampling, frames, note="", **decode):
     return whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codec", CODECS)
 def test_any_sampling_of_any_clip_equals_the_sequential_decode(codec):
     compared = 0

@@ -196,6 +196,7 @@ def test_reduce_equals_numpy_for_any_bits_and_strides(kernels):
         assert np.array_equal(found, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("SANITIZED_EXTENSION" in os.environ, reason="this is the sanitized run")
 def test_these_tests_run_clean_under_address_sanitizer(tmp_path):
     compiler, extension = shutil.which("gcc"), tmp_path / "_native.abi3.so"

@@ -18,6 +18,8 @@ from patchwire.v1 import preprocessing_pb2_grpc
 from tests.support import media
 from tests.support.servers import serve, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def peak_megabytes(server):
     """The most that the server and its worker have each ever held."""

@@ -19,6 +19,8 @@ from tests.support.calls import PIXELS, SLOW, works
 from tests.support.servers import hard_at_work, is_running, serve, wait_until
 from tests.support.vectors import picture
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["shared_memory", "stream"])
 def client(request, own_server):
