@@ -38,6 +38,8 @@ def test_fifty_forks_after_a_call_all_work_and_leave_the_parent_working(make, se
 client = {make}
 for value in range(50):
     check(client, 255)
+    if value % 3 and isinstance(client, Client):
+        client.info()
     if (child := os.fork()) == 0:
         signal.alarm(60)
         check(client, value)
