@@ -1,6 +1,5 @@
 """What calls return."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
@@ -9,30 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.internal import arrays, extras
-from patchwire.recipes import Size
+from patchwire.plan import Size, TensorSpec
 
 if TYPE_CHECKING:
     import torch
 
 __all__ = ["Plan", "Result", "ServerInfo", "TensorSpec"]
-
-
-@dataclass(frozen=True, slots=True)
-class TensorSpec:
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    stored_shape: tuple[int, ...]
-    """`shape` with 1 for each axis that only repeats itself."""
-
-    @property
-    def stored_dtype(self) -> np.dtype[Any]:
-        """bfloat16 is held as its bits."""
-        return arrays.stored_dtype(self.dtype)
-
-    @property
-    def stored_bytes(self) -> int:
-        return math.prod(self.stored_shape) * self.stored_dtype.itemsize
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from patchwire.cli._commands import commands
+from patchwire.recipes.recipe import Family
 from patchwire.v1 import preprocessing_pb2, recipe_pb2
 
 pytestmark = pytest.mark.slow
@@ -32,7 +33,7 @@ def python_names():
             is_built = any("__init__" in vars(kind) for kind in own)
             yield with_arguments(f"{module}.{name}", value.__init__ if is_built else value)
             for member in {member for kind in own for member in vars(kind) if not member.startswith("_")}:
-                if member not in getattr(value, "__dataclass_fields__", ()):
+                if member not in (*getattr(value, "__dataclass_fields__", ()), *dir(Family)):
                     yield with_arguments(f"{module}.{name}.{member}", getattr(value, member))
 
 

@@ -6,7 +6,7 @@ import pytest
 from patchwire import preprocessing
 from patchwire.client import AsyncClient
 from patchwire.errors import PatchwireError
-from patchwire.preprocessing import _sampling
+from patchwire.preprocessing import samples
 from patchwire.recipes import FrameSampling
 from tests.support import media, vectors
 from tests.support.vectors import picture
@@ -45,7 +45,7 @@ def test_a_video_pair_is_the_references_bytes(each_transport, case):
 
 @pytest.mark.parametrize("case", SEMANTIC, ids=lambda case: str(case["length"]))
 def test_the_semantic_frames_are_the_references(client, case):
-    assert _sampling.semantic_frames(case["length"]) == case["indices"]
+    assert samples.semantic_frames(case["length"]) == case["indices"]
     if case["length"] % 4 == 1:  # No other length makes a sample.
         clip = np.broadcast_to(
             np.arange(case["length"], dtype=np.uint8)[:, None, None, None], (case["length"], 4, 4, 3)

@@ -11,7 +11,7 @@ from PIL import Image
 from patchwire import preprocessing, recipes
 from patchwire.cli._measuring import peak_megabytes
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing import _chain
+from patchwire.preprocessing import pipeline
 from patchwire.preprocessing.job import Job
 from patchwire.server.cgroups import usable_memory
 from tests.support import media
@@ -173,7 +173,7 @@ def test_the_estimate_covers_what_a_worker_really_takes():
         (worker,) = server.workers
         for name, data in large_files():
             estimates = []
-            next(_chain.run(Payload.of(data), Job(recipe, reserve=lambda size, _, seen=estimates: seen.append(size))))
+            next(pipeline.run(Payload.of(data), Job(recipe, admit=lambda size, _, seen=estimates: seen.append(size))))
             wait_until(lambda: worker.memory_info().rss < 90e6)
             Path(f"/proc/{worker.pid}/clear_refs").write_text("5")
             before = peak_bytes(worker)

@@ -1,23 +1,23 @@
-"""What `verify` compares any recipe with: the usual few lines of Pillow, PyAV and NumPy.
+"""What `verify` compares any recipe with: its plan, run by the usual few lines of Pillow, PyAV and NumPy.
 
-It takes the sizes and the choice of frames from patchwire, and shares no code that touches a pixel.
+It takes the plan and the choice of frames from patchwire, and shares no code that touches a pixel.
 """
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import av
-import ml_dtypes
 import numpy as np
 import PIL
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from patchwire.internal import arrays, extras
-from patchwire.preprocessing._geometry import Placement
-from patchwire.preprocessing._token_sizes import place_for
-from patchwire.recipes import Frames, MergedPatches, Patches, Planes, Recipe, Size, Values
-from patchwire.results import Plan
+from patchwire import results
+from patchwire.internal import extras
+from patchwire.plan import Cropped, Layout, Padded, Resized, Size, View
+from patchwire.recipes import Recipe
+from patchwire.recipes.recipe import plan_again
 
 _Array = NDArray[Any]
 
@@ -30,77 +30,67 @@ class PlainReference:
             extras.require("torch", "comparing with the torchvision resampler", "torch")
             self.name += ", with torch's resize"
 
-    def __call__(self, path: Path, plan: Plan) -> dict[str, _Array]:
-        recipe = self._recipe.video if self._recipe.video and plan.kind == "video" else self._recipe
-        if plan.kind == "image":
+    def __call__(self, path: Path, summary: results.Plan) -> dict[str, _Array]:
+        if summary.kind == "image":
             with Image.open(path) as image:
-                pictures = [image.convert("RGB")]
+                frames = [np.asarray(image.convert("RGB"))]
         else:
-            pictures = _frames(path, plan.frame_indices)
-        placement = place_for(recipe, Size(pictures[0].height, pictures[0].width), len(plan.frame_indices), str(path))
-        frames = np.stack([_placed(picture, placement, recipe) for picture in pictures])
-        return {plan.tensors[0].name: arrays.as_stored(_laid_out(frames, recipe))}
+            frames = _frames(path, summary.frame_indices)
+        plan = plan_again(self._recipe, Size(*frames[0].shape[:2]), summary.frame_indices)
+
+        @cache
+        def made(view: View, position: int) -> _Array:
+            parent = getattr(view, "parent", None)
+            return frames[position] if parent is None else _step(view, made(parent, position))
+
+        return {name: _laid_out(layout, made, len(frames)) for name, layout in plan.layouts.items()}
 
 
-def _frames(path: Path, indices: tuple[int, ...]) -> list[Image.Image]:
+def _frames(path: Path, indices: tuple[int, ...]) -> list[_Array]:
     wanted, found = set(indices), {}
     with path.open("rb") as file, av.open(file, "r") as container:
         for index, frame in enumerate(container.decode(video=0)):
             if index in wanted:
-                found[index] = Image.fromarray(frame.to_ndarray(format="rgb24"))
+                found[index] = frame.to_ndarray(format="rgb24")
             if len(found) == len(wanted):
                 return [found[index] for index in indices]
     raise ValueError(f"PyAV finds no frame {max(wanted)}")
 
 
-def _placed(picture: Image.Image, placement: Placement, recipe: Recipe) -> _Array:
-    (height, width), kept, output = placement.resized, placement.kept, placement.output
-    if recipe.resampler != "torchvision":
-        pixels = np.asarray(picture.resize((width, height), Image.Resampling[placement.filter.upper()]))
-    else:
-        import torch
+def _step(view: View, pixels: _Array) -> _Array:
+    height, width = view.size
+    if isinstance(view, Cropped):
+        return pixels[view.top : view.top + height, view.left : view.left + width]
+    if isinstance(view, Padded):
+        if view.colour is None:
+            spare = (view.top, height - view.top - len(pixels)), (view.left, width - view.left - pixels.shape[1])
+            blur = ImageFilter.GaussianBlur(max(4.0, 0.03 * max(view.size)))
+            backdrop = Image.fromarray(np.pad(pixels, [*spare, (0, 0)], "edge")).filter(blur)
+        else:
+            backdrop = Image.new("RGB", (width, height), view.colour)
+        backdrop.paste(Image.fromarray(pixels), (view.left, view.top))
+        return np.asarray(backdrop)
+    assert isinstance(view, Resized)
+    if view.resampler != "torchvision":
+        return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling[view.filter.upper()]))
+    import torch
 
-        batch = torch.from_numpy(np.array(picture))[None].permute(0, 3, 1, 2)
-        resized = torch.nn.functional.interpolate(batch, (height, width), mode=placement.filter, antialias=True)
-        pixels = resized[0].permute(1, 2, 0).numpy()
-    pixels = pixels[kept.top : kept.top + kept.height, kept.left : kept.left + kept.width]
-    if kept.size == output:
-        return pixels
-    spare = [(whole - side) for whole, side in zip(output, kept.size, strict=True)]
-    extended = np.pad(pixels, [*((each // 2, each - each // 2) for each in spare), (0, 0)], "edge")
-    backdrop = Image.fromarray(extended).filter(ImageFilter.GaussianBlur(max(4.0, 0.03 * max(output))))
-    backdrop.paste(Image.fromarray(pixels), (spare[1] // 2, spare[0] // 2))
-    return np.asarray(backdrop)
-
-
-def _laid_out(frames: _Array, recipe: Recipe) -> _Array:
-    count, height, width, _ = frames.shape
-    match recipe.layout:
-        case Frames():
-            return frames
-        case Patches(side):
-            padding = ((0, -height % side), (0, side - width % side), (0, 0))
-            values = np.pad(frames[0].astype(np.float32), padding, constant_values=-1) * np.float32(1 / 255)
-            values = (values - np.array(Patches.mean, np.float32)) / np.array(Patches.std, np.float32)
-            patches = values.reshape(-1, side, width // side + 1, side, 3).swapaxes(1, 2).astype(ml_dtypes.bfloat16)
-            return np.reshape(patches, (-1, 1, side, side, 3))
-        case Planes(values_wanted):
-            return np.ascontiguousarray(_converted(frames, values_wanted, recipe).transpose(0, 3, 1, 2))
-        case MergedPatches(values_wanted, side, merge, depth):
-            steps = np.pad(_converted(frames, values_wanted, recipe), ((0, -count % depth), *[(0, 0)] * 3), "edge")
-            cut = steps.reshape(-1, depth, height // side // merge, merge, side, width // side // merge, merge, side, 3)
-            return cut.transpose(0, 2, 5, 3, 6, 8, 1, 4, 7).reshape(-1, 3 * depth * side * side)
+    batch = torch.from_numpy(np.array(pixels))[None].permute(0, 3, 1, 2)
+    resized = torch.nn.functional.interpolate(batch, (height, width), mode=view.filter, antialias=True)
+    return resized[0].permute(1, 2, 0).numpy()
 
 
-def _converted(frames: _Array, values: Values, recipe: Recipe) -> _Array:
-    if values.is_raw:
-        return frames.astype(values.dtype)
-    mean, std = (np.array(each, np.float32) for each in (values.mean or 0, values.std or 1))
-    factor = values.rescale_factor or 1.0
-    if recipe.resampler != "torchvision":
-        floats = ((frames * factor).astype(np.float32) - mean) / std
-    elif values.mean is None:
-        floats = frames * np.float32(factor)
-    else:
-        floats = (frames.astype(np.float32) - mean * np.float32(1 / factor)) / (std * np.float32(1 / factor))
-    return np.asarray(floats.astype(values.dtype))
+def _laid_out(layout: Layout, made: Any, count: int) -> _Array:
+    tensor = np.zeros(layout.shape, layout.table.entries.dtype)
+    for position in range(layout.steps * layout.depth):
+        step, time = divmod(position, layout.depth)
+        for view, place in zip(layout.views, layout.places(tensor, step), strict=True):
+            levels, (height, width) = made(view, min(position, count - 1)), layout.canvas or view.size
+            if layout.canvas:
+                spare = (0, height - len(levels)), (0, width - levels.shape[1]), (0, 0)
+                levels = np.pad(levels.astype(np.uint16), spare, constant_values=256)
+            rows, columns, down, across, _, _, y, x = place.shape
+            cut = levels.reshape(rows, down, y, columns, across, x, 3).transpose(6, 0, 3, 1, 4, 2, 5)
+            for channel, entries in enumerate(layout.table.entries):
+                place[:, :, :, :, channel, time] = cut[channel] if layout.is_pixels else entries.take(cut[channel])
+    return tensor

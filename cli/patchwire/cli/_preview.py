@@ -1,14 +1,18 @@
 """Draws what the model will see, from the tensors themselves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from patchwire.recipes import Layout, MergedPatches, Patches, Planes, Recipe, Values
+from patchwire.internal import arrays
+from patchwire.plan import Plan
+from patchwire.preprocessing import layouts
+from patchwire.recipes import Recipe
+from patchwire.recipes.recipe import plan_again
 from patchwire.results import Result
 
 _SHEET_WIDTH, _TILE_HEIGHT = 2048, 1024
@@ -22,38 +26,23 @@ _Tile = tuple[NDArray[np.uint8], str]
 def preview(result: Result, recipe: Recipe) -> Image.Image:
     if "target_pixels" in result:
         return _sample(result)
-    plan = result.plan
-    layout = (recipe.video if recipe.video and plan.kind == "video" else recipe).layout
-    shown = _spread(len(plan.frame_indices), _MAX_TILES) or [0]
-    pictures = [_picture(result, layout, position) for position in shown]
-    if plan.kind == "image":
-        return Image.fromarray(pictures[0])
-    tiles = [(picture, _caption(result, position)) for picture, position in zip(pictures, shown, strict=True)]
+    summary = result.plan
+    plan = plan_again(recipe, summary.source_size, summary.frame_indices)
+    positions = _spread(len(summary.frame_indices), max(1, _MAX_TILES // len(plan.views))) or [0]
+    tiles = [tile for position in positions for tile in _views(result, plan, position)]
+    if summary.kind == "image" and len(tiles) == 1:
+        return Image.fromarray(tiles[0][0])
     return _sheet(tiles, columns=math.ceil(math.sqrt(len(tiles))))
 
 
-def _picture(result: Result, layout: Layout, position: int) -> NDArray[np.uint8]:
-    """One of the pictures in the result's first tensor, under the grid of its tokens."""
-    tensor, (rows, columns) = next(iter(result.values())), result.plan.patch_grid or (0, 0)
-    match layout:
-        case Patches(side):
-            bands = tensor[:, 0].reshape(rows, columns, side, side, 3).swapaxes(1, 2)
-            values = Values(rescale_factor=1 / 255, mean=Patches.mean, std=Patches.std)
-            return _with_grid(np.array([_restored(band, values) for band in bands]).reshape(rows * side, -1, 3), side)
-        case MergedPatches(values, side, merge, depth):
-            step = tensor.reshape(-1, rows // merge, columns // merge, merge, merge, 3, depth, side, side)
-            patches = step[position // depth, ..., position % depth, :, :].transpose(0, 2, 5, 1, 3, 6, 4)
-            return _with_grid(_restored(patches.reshape(rows * side, columns * side, 3), values), layout.token_side)
-        case Planes(values):
-            return _restored(tensor[position].transpose(1, 2, 0), values)
-    return np.asarray(tensor[position])
-
-
-def _restored(pixels: NDArray[Any], values: Values) -> NDArray[np.uint8]:
-    levels = pixels.astype(np.float32)
-    if not values.is_raw:
-        levels = (levels * np.array(values.std or 1) + np.array(values.mean or 0)) / (values.rescale_factor or 1)
-    return _to_bytes(levels / 255)
+def _views(result: Result, plan: Plan, position: int) -> Iterator[_Tile]:
+    """Those of one frame, each under the grid of its tokens."""
+    for name, layout in plan.layouts.items():
+        stored = arrays.as_stored(result[name])[tuple(map(slice, layout.shape))]
+        for number, pixels in enumerate(layouts.read(layout, stored, position)):
+            captions = [_caption(result, position)] if result.plan.frame_indices else []
+            captions += [f"{name} {number}"] if len(plan.views) > 1 else []
+            yield _with_grid(pixels, (layout.patch_size or 0) * layout.merge_size), ", ".join(captions)
 
 
 def _with_grid(pixels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
@@ -82,7 +71,7 @@ def _caption(result: Result, position: int) -> str:
 
 
 def _sheet(tiles: Sequence[_Tile], columns: int) -> Image.Image:
-    height, width = tiles[0][0].shape[:2]
+    height, width = (max(pixels.shape[axis] for pixels, _ in tiles) for axis in (0, 1))
     scale = min(1.0, _SHEET_WIDTH / columns / width, _TILE_HEIGHT / height)
     size = max(1, round(width * scale)), max(1, round(height * scale))
     step_x, step_y = max(size[0], _MIN_CELL_WIDTH) + _GAP, size[1] + _CAPTION_HEIGHT + _GAP
@@ -91,7 +80,8 @@ def _sheet(tiles: Sequence[_Tile], columns: int) -> Image.Image:
     pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(13)
     for position, (pixels, caption) in enumerate(tiles):
         left, top = _GAP + position % columns * step_x, _GAP + position // columns * step_y
-        sheet.paste(Image.fromarray(pixels).resize(size), (left, top))
+        scaled = max(1, round(pixels.shape[1] * scale)), max(1, round(len(pixels) * scale))
+        sheet.paste(Image.fromarray(pixels).resize(scaled), (left, top))
         pen.text((left, top + size[1] + 3), caption, _INK, font)
     return sheet
 

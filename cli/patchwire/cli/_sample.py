@@ -13,8 +13,8 @@ from patchwire.cli._files import identity
 from patchwire.cli._outputs import OutputFolder
 from patchwire.client import Transport
 from patchwire.errors import InvalidArgument
-from patchwire.recipes._pairs import pair_recipe
-from patchwire.recipes._sampling import MODES
+from patchwire.recipes.pairs import pair_recipe
+from patchwire.recipes.sampling import MODES
 
 _file = click.Path(path_type=Path)
 

@@ -130,7 +130,9 @@ def _intended_cause(result: Result, expected: _Tensors, recipe: Recipe, process:
             continue
         if not _difference(found, expected):
             steps = [step for step in result.plan.steps if step not in found.plan.steps]
-            decoding = [step for step in steps if not step.startswith(("resized", "cropped", "centred"))]
+            decoding = [
+                step for step in steps if not step.startswith(("resized", "cropped", "centred", "padded", "cut"))
+            ]
             return "; ".join([*decoding, *filter(None, [other_cause])]) or "the recipe's decoding rules"
     return ""
 

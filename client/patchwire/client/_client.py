@@ -31,7 +31,7 @@ from patchwire.internal.credentials import checked_token
 from patchwire.internal.inputs import Media, Payload, open_media, open_sample
 from patchwire.media import FloatRange
 from patchwire.recipes import Decode, FrameSampling, Recipe, RecipeLike, Resampler
-from patchwire.recipes._pairs import Buckets, checked_text, pair_recipe
+from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import info_from_message, plan_from_message
@@ -130,7 +130,7 @@ class BaseClient:
     def _process_request(self, source: Payload, recipe: Recipe, seed: int | None, frames: int, call: Call) -> Request:
         common = _common_fields(recipe, seed, call)
         message = pb.ProcessRequest(batch_frames=frames, skip_cache=not self._options.cache, **common)
-        return Request("Process", message, {"media": source}, frames > 0, accept_views(message, recipe))
+        return Request("Process", message, {"media": source}, frames > 0, accept_views(message))
 
     def _info(self, call: Call) -> ServerInfo:
         request = Request("Info", pb.InfoRequest(request_id=call.request_id), {})

@@ -1,9 +1,10 @@
-"""Memory for results. A large one's is used again after its last view has gone.
+"""Memory that is used again: a large result's after its last view has gone, and each thread's for work in progress.
 
 The C library gives such memory back to the kernel at once, and fresh pages cost about as much as filling them.
 """
 
 import math
+import threading
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -16,9 +17,11 @@ _MIN_BYTES = 4 << 20
 _MAX_SPARE_BYTES = 128 << 20
 _MAX_WASTE = 1.25
 _LARGE_BLOCK_BYTES = 16 << 20
+_MAX_SCRATCH_BYTES = 64 << 20
 
 # No lock, since the collector can give a buffer back on any thread at any time.
 _spare: deque[NDArray[np.uint8]] = deque()
+_scratch = threading.local()
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -30,6 +33,24 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     whole = np.frombuffer(buffer.data[:length], dtype)
     weakref.finalize(whole, _give_back, buffer).atexit = False
     return whole.reshape(shape)
+
+
+def borrow(slot: str, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """Good until this thread next borrows the same slot, so never hold it across a yield."""
+    length, buffer = math.prod(shape), vars(_scratch).get(slot)
+    if buffer is None or buffer.size < length:
+        buffer = np.empty(length, np.uint8)
+        if length <= _MAX_SCRATCH_BYTES:
+            vars(_scratch)[slot] = buffer
+    return buffer[:length].reshape(shape)
+
+
+def borrow_pixels(slot: str, size: tuple[int, ...]) -> NDArray[np.uint8]:
+    return borrow(slot, (*size, 3))
+
+
+def release_scratch() -> None:
+    vars(_scratch).clear()
 
 
 def _take(length: int) -> NDArray[np.uint8]:

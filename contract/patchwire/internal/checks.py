@@ -5,7 +5,7 @@ import math
 import numbers
 import re
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TypeVar
 
 from patchwire.errors import InvalidArgument
@@ -57,6 +57,15 @@ def positive(name: str, value: object) -> float:
     if number <= 0:
         raise refuse(name, value, "it must be above 0")
     return number
+
+
+def channels(name: str, value: object, rule: str = "it must be") -> list[object]:
+    """One for each of red, green and blue."""
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    found: list[object] = list(value) if is_list else [value] * 3  # type: ignore[call-overload]
+    if value is None or len(found) != 3:
+        raise refuse(name, value, f"{rule} one number or three")
+    return found
 
 
 def switch(name: str, value: object) -> bool:

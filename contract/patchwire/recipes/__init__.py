@@ -1,23 +1,30 @@
 """Recipes say what to make of an image or a video. They are frozen, and checked when built."""
 
-from patchwire.recipes._files import from_dict, load, resolve, save, to_dict
-from patchwire.recipes._layouts import Dtype, Frames, Layout, MergedPatches, Patches, Planes, Values
-from patchwire.recipes._pretrained import FrameRule, from_pretrained
-from patchwire.recipes._recipe import PRESETS, Decode, Recipe, RecipeLike, Resampler, frames, inkling
-from patchwire.recipes._resizing import (
+from patchwire.plan import Filter, Resampler, Size
+from patchwire.recipes.engine_sampling import EngineSampling
+from patchwire.recipes.families.fixed_size import Planes
+from patchwire.recipes.families.frames import Frames, frames
+from patchwire.recipes.families.inkling import Patches, inkling
+from patchwire.recipes.families.qwen_vl import MergedPatches
+from patchwire.recipes.files import PRESETS, from_dict, load, resolve, save, to_dict
+from patchwire.recipes.pretrained import from_pretrained
+from patchwire.recipes.processor import FrameRule, Processor
+from patchwire.recipes.recipe import Decode, Recipe, RecipeLike, Sampling
+from patchwire.recipes.resizing import (
     IMAGE_BUCKETS,
     VIDEO_BUCKETS,
     Cover,
-    Filter,
     Fit,
     Resize,
     Resizing,
     Scale,
     ShortestEdge,
-    Size,
     SmartResize,
 )
-from patchwire.recipes._sampling import EngineSampling, FrameSampling, Sampling
+from patchwire.recipes.sampling import FrameSampling
+from patchwire.recipes.values import Dtype, Values
+
+Layout = Frames | Patches | Planes | MergedPatches | Processor
 
 __all__ = [
     "IMAGE_BUCKETS",

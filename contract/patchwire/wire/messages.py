@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict
 from typing import IO, Any
 
+import numpy as np
 from google.protobuf.message import Message
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
@@ -13,7 +14,7 @@ from patchwire.internal.arrays import stored_dtype
 from patchwire.internal.inputs import Payload
 from patchwire.internal.packing import Packing
 from patchwire.media import VideoSpec
-from patchwire.recipes import Size
+from patchwire.plan import Layout, Size, Table, View
 from patchwire.results import Plan, ServerInfo, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import recipe_pb2
@@ -23,6 +24,7 @@ STATUS_DETAILS_KEY = "grpc-status-details-bin"
 
 # The message travels twice, once percent-encoded, in metadata that clients cap at 8 KiB.
 _MAX_MESSAGE_BYTES = 1200
+_LAYOUT_FIELDS = ("order", "patch_size", "merge_size", "depth", "room")
 _CLASSES = {kind.code: kind for kind in (getattr(errors, name) for name in errors.__all__)}
 
 
@@ -114,8 +116,34 @@ def plan_from_message(message: pb.Plan) -> Plan:
 
 def sent_tensors(header: pb.Header) -> list[TensorSpec]:
     """What travels after this header, in order."""
-    tensors = header.plan.tensors
-    return [*map(tensor_from_message, [header.pixels, *tensors[1:]] if header.HasField("pixels") else tensors)]
+    tensors = [header.pixels, *header.plan.tensors[1:]] if header.HasField("pixels") else header.plan.tensors
+    instead = {layout.sent.name: layout.sent for layout in header.layouts}
+    return [tensor_from_message(instead.get(tensor.name, tensor)) for tensor in tensors]
+
+
+def layout_to_message(layout: Layout, sent: TensorSpec) -> pb.Layout:
+    table = layout.table
+    return pb.Layout(
+        sent=tensor_to_message(sent),
+        views=[size_to_message(view.size) for view in layout.views],
+        frames=layout.views[0].frames,
+        table=table.entries.tobytes(),
+        line=None if table.line is None else table.line.tobytes(),
+        canvas=layout.canvas and size_to_message(layout.canvas),
+        **{name: getattr(layout, name) for name in _LAYOUT_FIELDS},
+    )
+
+
+def layout_from_message(message: pb.Layout, made: TensorSpec) -> Layout:
+    given = present(message)
+    line = np.frombuffer(message.line, np.float32).reshape(2, 3) if "line" in given else None
+    return Layout(
+        [View(size_from_message(size), frames=message.frames) for size in message.views],
+        Table(made.dtype, np.frombuffer(message.table, made.stored_dtype).reshape(3, 257), line=line),
+        made.stored_shape,
+        canvas=size_from_message(message.canvas) if "canvas" in given else None,
+        **{name: given[name] for name in _LAYOUT_FIELDS if name in given},
+    )
 
 
 def tensor_to_message(tensor: TensorSpec) -> pb.Tensor:

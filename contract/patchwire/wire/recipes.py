@@ -1,8 +1,7 @@
 """Recipes as messages."""
 
 import inspect
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+import json
 from functools import lru_cache
 from typing import Any
 
@@ -10,42 +9,29 @@ from google.protobuf.message import Message
 
 from patchwire import recipes
 from patchwire.errors import InvalidArgument
-from patchwire.recipes._pairs import pair_recipe
-from patchwire.recipes._recipe import preset
+from patchwire.recipes import parts
+from patchwire.recipes.files import preset
+from patchwire.recipes.model_files import parsed_config
+from patchwire.recipes.pairs import pair_recipe
+from patchwire.recipes.pretrained import from_config
+from patchwire.recipes.processor import Processor
 from patchwire.v1 import preprocessing_pb2, recipe_pb2
 from patchwire.wire.messages import present, size_from_message, size_to_message
 
 MAX_SMALL_BYTES = 4096
 _MAX_RECIPE_BYTES = 4 << 20
-_FIELDS: Mapping[type, str] = {
-    recipes.Frames: "frames",
-    recipes.Patches: "patches",
-    recipes.Planes: "planes",
-    recipes.MergedPatches: "merged_patches",
-    recipes.Scale: "scale",
-    recipes.Cover: "cover",
-    recipes.Fit: "fit",
-    recipes.Resize: "resize",
-    recipes.ShortestEdge: "shortest_edge",
-    recipes.SmartResize: "smart_resize",
-    recipes.FrameSampling: "sampling",
-    recipes.EngineSampling: "engine_sampling",
-    recipes.Values: "values",
-    recipes.Decode: "decode",
-}
-"""Each part's message has the fields of its class."""
-_CLASSES = {name: kind for kind, name in _FIELDS.items()}
+_ONEOFS = {"layout": "layout", "resize": "resizing", "sampling": "frame_choice"}
 
 
 def recipe_to_message(recipe: recipes.Recipe) -> recipe_pb2.Recipe:
-    parts = (recipe.layout, recipe.resize, recipe.sampling, recipe.decode)
-    by_field: dict[str, Any] = {_FIELDS[type(part)]: _as_fields(part) for part in parts if part is not None}
+    chosen = {parts.name_of(part): _fields(part) for key in parts.KINDS if (part := getattr(recipe, key)) is not None}
     return recipe_pb2.Recipe(
         resampler=recipe.resampler,
+        decode=_fields(recipe.decode),
         crop=recipe.crop and size_to_message(recipe.crop),
         max_tokens=recipe.max_tokens,
         video=None if recipe.video is None else recipe_to_message(recipe.video),
-        **by_field,
+        **chosen,
     )
 
 
@@ -54,18 +40,7 @@ shared_recipe_message = lru_cache(maxsize=64)(recipe_to_message)
 
 
 def recipe_from_message(message: recipe_pb2.Recipe) -> recipes.Recipe:
-    if message.WhichOneof("layout") is None:
-        raise InvalidArgument("the recipe has no layout: set one, such as frames or patches", "INVALID_RECIPE")
-    return recipes.Recipe(
-        _part(message, message.WhichOneof("layout")),
-        resize=_part(message, message.WhichOneof("resizing")),
-        sampling=_part(message, message.WhichOneof("frame_choice")),
-        resampler=message.resampler or "pillow",  # type: ignore[arg-type]
-        decode=_part(message, "decode"),
-        crop=size_from_message(message.crop) if message.HasField("crop") else None,
-        max_tokens=message.max_tokens if message.HasField("max_tokens") else None,
-        video=recipe_from_message(message.video) if message.HasField("video") else None,
-    )
+    return _recipe(message, is_for_video=False)
 
 
 def requested_recipe(request: preprocessing_pb2.ProcessRequest | preprocessing_pb2.PlanRequest) -> recipes.Recipe:
@@ -101,32 +76,49 @@ def pair_recipe_to_message(recipe: recipes.Recipe) -> preprocessing_pb2.SampleRe
 
 def pair_recipe_from_message(message: preprocessing_pb2.SampleRequest) -> recipes.Recipe:
     return pair_recipe(
-        _part(message, "sampling" if message.HasField("sampling") else None),
+        _part(recipes.FrameSampling, message.sampling) if message.HasField("sampling") else None,
         [*map(size_from_message, message.buckets)] or None,
         message.resampler or "pillow",  # type: ignore[arg-type]
-        _part(message, "decode"),
+        _part(recipes.Decode, message.decode),
     )
 
 
-def _as_fields(value: Any) -> Any:
+def _recipe(message: recipe_pb2.Recipe, is_for_video: bool) -> recipes.Recipe:
+    if message.WhichOneof("layout") is None:
+        raise InvalidArgument("the recipe has no layout: set one, such as frames or patches", "INVALID_RECIPE")
+    given = present(message)
+    built: dict[str, Any] = {key: _plain(given[key]) for key in ("resampler", "crop", "max_tokens") if key in given}
+    for key, oneof in _ONEOFS.items():
+        if (name := message.WhichOneof(oneof)) == "processor":
+            config = parsed_config(message.processor.config_json, "the processor's config_json")
+            dtype = {"dtype": message.processor.dtype} if message.processor.dtype else {}
+            built[key] = from_config(config | dtype, is_for_video)
+        elif name is not None:
+            built[key] = _part(parts.KINDS[key][name], given[name])
+    video = _recipe(message.video, is_for_video=True) if "video" in given else None
+    return parts.assemble(decode=_part(recipes.Decode, message.decode), video=video, **built)
+
+
+def _fields(part: object) -> Any:
+    if isinstance(part, Processor):
+        return {"config_json": json.dumps(part.as_config())}
+    return {key: _with_sizes(value) for key, value in parts.fields_of(part).items()}
+
+
+def _with_sizes(value: Any) -> Any:
     if isinstance(value, recipes.Size):
         return size_to_message(value)
-    if is_dataclass(value):
-        return {field.name: _as_fields(getattr(value, field.name)) for field in fields(value)}
-    return [*map(_as_fields, value)] if isinstance(value, tuple) else value
+    return [*map(_with_sizes, value)] if isinstance(value, tuple) else value
 
 
-def _part(parent: Message, name: str | None) -> Any:
+def _part(kind: type, message: Message) -> Any:
     """A field that was left out takes its class's default. If that has none, the class refuses the zero."""
-    if name is None:
-        return None
-    kind, message = _CLASSES[name], getattr(parent, name)
     required = [key for key, each in inspect.signature(kind).parameters.items() if each.default is each.empty]
     given = {key: getattr(message, key) for key in required} | present(message)
-    if "values" in given:
-        given["values"] = _part(message, "values")
-    if "size" in given:
-        given["size"] = size_from_message(message.size)
-    if "buckets" in given:
-        given["buckets"] = [*map(size_from_message, message.buckets)]
-    return kind(**given)
+    return parts.build(kind, {key: _plain(value) for key, value in given.items()}, kind.__name__)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Message):
+        return size_from_message(value) if isinstance(value, recipe_pb2.Size) else present(value)
+    return value if isinstance(value, str | int | float) else [*map(_plain, value)]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from patchwire.errors import PatchwireError
 from patchwire.internal import buffers
-from patchwire.results import Plan, Result
+from patchwire.results import Result, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import plan_from_message, sent_tensors
 from patchwire.wire.transport import Segment, decode_chunk
@@ -18,9 +18,9 @@ from patchwire.wire.transport import Segment, decode_chunk
 Response = (
     pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse | pb.ReduceResponse
 )
-_DTYPES = ("uint8", "int64", "bfloat16", "float16", "float32", "float64")
-LayOut = Callable[[str, NDArray[np.uint8], Plan], NDArray[Any]]
-"""Makes the plan's first tensor, in memory of its own, from the name and pixels that were sent instead."""
+_DTYPES = ("bool", "uint8", "int32", "int64", "bfloat16", "float16", "float32", "float64")
+LayOut = Callable[[pb.Layout, NDArray[np.uint8], TensorSpec], NDArray[Any]]
+"""Makes a tensor, in memory of its own, from the views that were sent in its place."""
 
 
 def read_results(responses: Iterable[Response]) -> Iterator[Result]:
@@ -73,7 +73,7 @@ class _Batch:
         self._header = header
         self._plan = plan_from_message(header.plan)
         tensors, offsets = sent_tensors(header), header.shared_memory_offsets
-        for tensor in (*tensors[:1], *self._plan.tensors):
+        for tensor in (*tensors, *self._plan.tensors):
             axes = zip(tensor.stored_shape, tensor.shape, strict=True)
             if tensor.dtype not in _DTYPES or not all(stored in (1, length) for stored, length in axes):
                 raise ValueError(f"{tensor.name!r} is {tensor.dtype!r} {list(tensor.shape)}")
@@ -81,14 +81,15 @@ class _Batch:
         self._unfilled: deque[NDArray[np.uint8]] = deque()
         if not offsets:
             self._stored = {each.name: buffers.empty(each.stored_shape, each.stored_dtype) for each in tensors}
-            self._unfilled.extend(array.reshape(-1).view(np.uint8) for array in self._stored.values())
+            self._unfilled.extend(array.reshape(-1).view(np.uint8) for array in self._stored.values() if array.size)
             return
         if segment is None:
             raise malformed("points into shared memory that was not offered")
+        laid_out = {layout.sent.name for layout in header.layouts}
         for offset, tensor in zip(offsets, tensors, strict=True):
             shared = np.ndarray(tensor.stored_shape, tensor.stored_dtype, segment.view(offset, tensor.stored_bytes))
-            # Pixels are read once, by `finish`, and so need no copy.
-            self._stored[tensor.name] = shared if tensor.name == header.pixels.name else _copy(shared)
+            # Views are read once, by `finish`, and so need no copy.
+            self._stored[tensor.name] = shared if tensor.name in laid_out else _copy(shared)
 
     def add(self, chunk: bytes | memoryview) -> None:
         if not self._unfilled or len(chunk) > len(self._unfilled[0]):
@@ -103,12 +104,16 @@ class _Batch:
             raise malformed("has fewer bytes than its header announced")
         stored = self._stored
         timings = dict(trailer.timings)
-        if self._header.HasField("pixels"):
-            if lay_out is None:
-                raise malformed("has pixels in place of its first tensor, as accept_pixels allows")
-            start = time.perf_counter()
-            pixels = stored.pop(name := self._header.pixels.name)
-            stored = {self._plan.tensors[0].name: lay_out(name, pixels, self._plan), **stored}
+        if self._header.HasField("pixels") or (self._header.layouts and lay_out is None):
+            raise malformed("has pixels in place of a tensor, as accept_pixels and accept_views allow")
+        if lay_out and self._header.layouts:
+            start, specs = time.perf_counter(), {spec.name: spec for spec in self._plan.tensors}
+            for layout in self._header.layouts:
+                name = layout.sent.name
+                try:
+                    stored[name] = lay_out(layout, stored[name], specs[name])
+                except (ValueError, LookupError, ArithmeticError) as error:
+                    raise malformed(f"has a layout that cannot be used ({error})") from None
             timings["layout_seconds"] = time.perf_counter() - start
         return Result(
             stored,

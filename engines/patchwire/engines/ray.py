@@ -1,6 +1,8 @@
 """A Ray Data stage that runs a recipe over a column of media. It needs the [ray] extra."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +12,14 @@ from patchwire import preprocessing, recipes
 from patchwire.client import Client
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.internal import arrays, checks
-from patchwire.preprocessing import _layouts, _side_tensors
-from patchwire.recipes import Frames, Recipe, RecipeLike, Size
+from patchwire.recipes import Recipe, RecipeLike, Size
+from patchwire.recipes.recipe import plan_again, takes_video
 from patchwire.results import Result, TensorSpec
 
 __all__ = ["Preprocess"]
 
 _Batch = Mapping[str, NDArray[Any]]
+_TRIAL_SIZES = (Size(1, 1), Size(224, 224), Size(3000, 4000))  # Some tensors come only with large pictures.
 
 
 class Preprocess:
@@ -74,7 +77,9 @@ class Preprocess:
 
 def _possible_tensors(recipe: Recipe) -> Iterator[TensorSpec]:
     """Every block must have the same columns, even one in which every row fails."""
-    takes_video = isinstance(recipe.layout, Frames) or recipe.sampling is not None
-    for followed, frames in ((recipe, 0), (recipe.video or recipe, int(takes_video or recipe.video is not None))):
-        yield _layouts.main_tensor(followed.layout, Size(1, 1), frames)
-        yield from _side_tensors.specs(followed.layout, frames)
+    recipe = replace(recipe, max_tokens=None, video=recipe.video and replace(recipe.video, max_tokens=None))
+    frames = range(4 * (recipe.video or recipe).layout.frames_per_step)
+    for indices in ((), frames) if takes_video(recipe) else ((),):
+        for size in _TRIAL_SIZES:
+            with suppress(InvalidArgument):
+                yield from plan_again(recipe, size, indices).specs

@@ -34,7 +34,7 @@ class QwenAdapter:
     ) -> None:
         options.setdefault("frame_rule", "sglang")
         self._recipe = require_qwen(recipes.from_pretrained(model, decode=decode, **options), model)
-        if self._recipe.layout.values.dtype == "uint8":  # type: ignore[union-attr]
+        if self._recipe.layout.values.dtype == "uint8":  # type: ignore[attr-defined]
             raise InvalidArgument("dtype is 'uint8', but SGLang does not normalise: use a float type", "INVALID_RECIPE")
         self._prompts = QwenPrompts(self._recipe, tokenizer or load_tokenizer(model, options.get("revision")), client)
 

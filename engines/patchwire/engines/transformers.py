@@ -1,6 +1,5 @@
 """An object that stands in for a transformers image processor."""
 
-import copy
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,17 +14,16 @@ from patchwire.engines._calls import process_all
 from patchwire.errors import InvalidArgument
 from patchwire.internal import arrays
 from patchwire.internal.inputs import Media
-from patchwire.preprocessing import _layouts
-from patchwire.preprocessing._token_sizes import place_for
-from patchwire.recipes import Decode, Dtype, Recipe, Resampler, Size, SmartResize
-from patchwire.recipes._model_files import ModelFiles
-from patchwire.recipes._pretrained import from_files
-from patchwire.recipes._processors import image_processor
+from patchwire.recipes import Decode, Dtype, Recipe, Resampler, Size
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes.pretrained import from_files, image_processor
+from patchwire.recipes.recipe import plan_for
 from patchwire.results import Result
 
 __all__ = ["ImageProcessor"]
 
 _OWN_DECODE = Decode(scale_16_bit=False)
+_TRIAL_SIZE = Size(224, 224)
 
 
 class ImageProcessor(BaseImageProcessor):
@@ -42,16 +40,12 @@ class ImageProcessor(BaseImageProcessor):
         """Use `from_pretrained`."""
         self._files, self._client, self._timeout = files, client, timeout
         self._arguments, self._options = dict(arguments), dict(options)
-        resize, defaults = from_files(files, options=options, **arguments).resize, image_processor(files)
-        own = {key: value for key, value in {**files.image, **options}.items() if key in defaults.settings}
-        self.model_input_names = ["pixel_values"]
-        if isinstance(resize, SmartResize):
-            # transformers moves the older spelling into the newer, which is the one that callers then change.
-            size = {"shortest_edge": resize.min_pixels, "longest_edge": resize.max_pixels}
-            own |= {"size": size, "min_pixels": None, "max_pixels": None}
-            self.model_input_names.append("image_grid_thw")
-        self._kind, self._setting_names = defaults.kind, tuple(defaults.settings)
-        super().__init__(**copy.deepcopy(defaults.with_options(own).settings))
+        recipe, kind = from_files(files, options=options, **arguments), image_processor(files)
+        self.model_input_names = [spec.name for spec in plan_for(replace(recipe, max_tokens=None), _TRIAL_SIZE).specs]
+        self._kind, self._setting_names = kind.__name__, kind.own_settings()
+        given = {key: value for key, value in {**files.image, **options}.items() if key in self._setting_names}
+        config = kind.read(files, given).as_config()
+        super().__init__(**{name: config.get(name) for name in self._setting_names})
 
     @classmethod
     def from_pretrained(  # type: ignore[override]
@@ -108,8 +102,7 @@ class ImageProcessor(BaseImageProcessor):
     def get_number_of_image_patches(
         self, height: int, width: int, images_kwargs: Mapping[str, Any] | None = None
     ) -> int:
-        recipe = self._recipe_for(images_kwargs or {})
-        grid = _layouts.grid(recipe.layout, place_for(recipe, Size(height, width), 0, "the image").output)
+        grid = plan_for(self._recipe_for(images_kwargs or {}), Size(height, width), label="the image").grid
         return grid.height * grid.width if grid else 0
 
     def to_dict(self) -> dict[str, Any]:

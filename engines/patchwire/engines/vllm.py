@@ -19,8 +19,8 @@ from patchwire.errors import FailedPrecondition, InvalidArgument
 from patchwire.internal import arrays
 from patchwire.internal.inputs import Media
 from patchwire.recipes import Decode, Recipe, Resampler
-from patchwire.recipes._model_files import ModelFiles
-from patchwire.recipes._pretrained import from_files
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes.pretrained import from_files
 from patchwire.results import Result
 
 __all__ = ["LLMAdapter", "ServerAdapter"]

@@ -12,7 +12,7 @@ from patchwire.internal.inputs import Media, open_media, open_sample
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.reduction import reduce_video
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
-from patchwire.recipes._pairs import Buckets, checked_text, pair_recipe
+from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result
 
 __all__ = ["plan", "process", "reduce_video", "sample", "stream"]
@@ -34,10 +34,10 @@ def stream(
 def plan(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Plan:
     """What `process` would give, from an image's header or a video's packets."""
     job = _job(recipe, seed)
-    from patchwire.preprocessing import _chain
+    from patchwire.preprocessing import pipeline
 
     with open_media(media) as source:
-        return _chain.plan(source, job)
+        return pipeline.plan(source, job)
 
 
 def sample(
@@ -54,17 +54,17 @@ def sample(
 ) -> Result:
     """A training sample from two images or, with `sampling`, from two videos."""
     job = _job(pair_recipe(sampling, buckets, resampler, decode), seed)
-    from patchwire.preprocessing import _samples
+    from patchwire.preprocessing import samples
 
     with open_sample(source, target, reference) as media:
-        return _samples.run(media["source"], media["target"], media.get("reference"), checked_text(text), job)
+        return samples.run(media["source"], media["target"], media.get("reference"), checked_text(text), job)
 
 
 def _run(media: Media, job: Job, batch_frames: int) -> Generator[Result, None, None]:
-    from patchwire.preprocessing import _chain
+    from patchwire.preprocessing import pipeline
 
     with open_media(media) as source:
-        yield from _chain.run(source, job, batch_frames)
+        yield from pipeline.run(source, job, batch_frames)
 
 
 def _job(recipe: RecipeLike, seed: int | None) -> Job:

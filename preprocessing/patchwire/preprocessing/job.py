@@ -1,20 +1,15 @@
-"""What the chain needs to know about one request, besides its media."""
+"""What the pipeline needs to know about one request, besides its media."""
 
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
-
-from numpy.typing import NDArray
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal import buffers
-from patchwire.recipes import FrameSampling, Recipe, Size
-from patchwire.results import TensorSpec
-
-Tensors = dict[str, NDArray[Any]]
+from patchwire.plan import Plan, Size, Tensors, TensorSpec
+from patchwire.recipes import FrameSampling, Recipe
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +55,7 @@ class Work:
     """Gives the memory that a batch is written to. It is asked again if the batch starts over."""
     checkpoint: Callable[[], None] = lambda: None
     """Called often during long work. It raises to stop the job."""
-    reserve: Callable[[int, bool], None] = lambda memory_bytes, is_long: None
+    admit: Callable[[int, bool], None] = lambda memory_bytes, is_long: None
     """Told the most memory that the job will have at once, and whether it reads a video, before it does either."""
     _timings: dict[str, float] = field(default_factory=dict, init=False)
 
@@ -85,12 +80,8 @@ class Job(Work):
     seed: int | None = None
     """Overrides the recipe's. If frames are drawn at random and neither is given, one is picked."""
     limits: Limits = field(default_factory=Limits)
-    stop_at_pixels: bool = False
-    """Gives the resized pictures in place of the plan's first tensor, for the caller to lay out."""
-    stop_at_ycbcr: bool = False
-    """With `stop_at_pixels`: where patches need no resize, gives a JPEG's planes, which are half the bytes."""
-    admitted_bytes: int = field(default=0, init=False)
-    """What was reserved for the plan."""
+    route: Callable[[Plan, bool], Plan] = lambda plan, has_planes: plan
+    """The transport's say in which plan is run, such as one of raw views for the caller to lay out."""
     fingerprint: str = field(init=False)
     """That of the recipe which was asked for, whichever part of it is followed."""
 

@@ -31,7 +31,7 @@ class SharedMemory(_message.Message):
     def __init__(self, token: _Optional[bytes] = ..., required: bool = ...) -> None: ...
 
 class ProcessRequest(_message.Message):
-    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory", "accept_pixels", "skip_cache", "accept_ycbcr")
+    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "batch_frames", "shared_memory", "accept_pixels", "skip_cache", "accept_ycbcr", "accept_views")
     MEDIA_FIELD_NUMBER: _ClassVar[int]
     PRESET_FIELD_NUMBER: _ClassVar[int]
     RECIPE_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class ProcessRequest(_message.Message):
     ACCEPT_PIXELS_FIELD_NUMBER: _ClassVar[int]
     SKIP_CACHE_FIELD_NUMBER: _ClassVar[int]
     ACCEPT_YCBCR_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_VIEWS_FIELD_NUMBER: _ClassVar[int]
     media: Media
     preset: str
     recipe: _recipe_pb2.Recipe
@@ -52,7 +53,8 @@ class ProcessRequest(_message.Message):
     accept_pixels: bool
     skip_cache: bool
     accept_ycbcr: bool
-    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., accept_pixels: bool = ..., skip_cache: bool = ..., accept_ycbcr: bool = ...) -> None: ...
+    accept_views: bool
+    def __init__(self, media: _Optional[_Union[Media, _Mapping]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., batch_frames: _Optional[int] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., accept_pixels: bool = ..., skip_cache: bool = ..., accept_ycbcr: bool = ..., accept_views: bool = ...) -> None: ...
 
 class ProcessResponse(_message.Message):
     __slots__ = ("header", "chunk", "trailer")
@@ -83,18 +85,46 @@ class ProcessUploadResponse(_message.Message):
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
 
 class Header(_message.Message):
-    __slots__ = ("plan", "request_id", "shared_memory_offsets", "text", "pixels")
+    __slots__ = ("plan", "request_id", "shared_memory_offsets", "text", "pixels", "layouts")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PIXELS_FIELD_NUMBER: _ClassVar[int]
+    LAYOUTS_FIELD_NUMBER: _ClassVar[int]
     plan: Plan
     request_id: str
     shared_memory_offsets: _containers.RepeatedScalarFieldContainer[int]
     text: str
     pixels: Tensor
-    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., pixels: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    layouts: _containers.RepeatedCompositeFieldContainer[Layout]
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., pixels: _Optional[_Union[Tensor, _Mapping]] = ..., layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ...) -> None: ...
+
+class Layout(_message.Message):
+    __slots__ = ("sent", "views", "frames", "table", "line", "order", "patch_size", "merge_size", "depth", "canvas", "room")
+    SENT_FIELD_NUMBER: _ClassVar[int]
+    VIEWS_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    PATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MERGE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    DEPTH_FIELD_NUMBER: _ClassVar[int]
+    CANVAS_FIELD_NUMBER: _ClassVar[int]
+    ROOM_FIELD_NUMBER: _ClassVar[int]
+    sent: Tensor
+    views: _containers.RepeatedCompositeFieldContainer[_recipe_pb2.Size]
+    frames: int
+    table: bytes
+    line: bytes
+    order: str
+    patch_size: int
+    merge_size: int
+    depth: int
+    canvas: _recipe_pb2.Size
+    room: int
+    def __init__(self, sent: _Optional[_Union[Tensor, _Mapping]] = ..., views: _Optional[_Iterable[_Union[_recipe_pb2.Size, _Mapping]]] = ..., frames: _Optional[int] = ..., table: _Optional[bytes] = ..., line: _Optional[bytes] = ..., order: _Optional[str] = ..., patch_size: _Optional[int] = ..., merge_size: _Optional[int] = ..., depth: _Optional[int] = ..., canvas: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., room: _Optional[int] = ...) -> None: ...
 
 class Trailer(_message.Message):
     __slots__ = ("timings", "cached")

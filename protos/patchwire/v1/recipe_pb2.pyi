@@ -6,11 +6,12 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Recipe(_message.Message):
-    __slots__ = ("frames", "patches", "planes", "merged_patches", "scale", "cover", "fit", "resize", "shortest_edge", "smart_resize", "sampling", "engine_sampling", "resampler", "decode", "crop", "max_tokens", "video")
+    __slots__ = ("frames", "patches", "planes", "merged_patches", "processor", "scale", "cover", "fit", "resize", "shortest_edge", "smart_resize", "sampling", "engine_sampling", "resampler", "decode", "crop", "max_tokens", "video")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     PATCHES_FIELD_NUMBER: _ClassVar[int]
     PLANES_FIELD_NUMBER: _ClassVar[int]
     MERGED_PATCHES_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     COVER_FIELD_NUMBER: _ClassVar[int]
     FIT_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +29,7 @@ class Recipe(_message.Message):
     patches: Patches
     planes: Planes
     merged_patches: MergedPatches
+    processor: Processor
     scale: Scale
     cover: Buckets
     fit: Buckets
@@ -41,7 +43,7 @@ class Recipe(_message.Message):
     crop: Size
     max_tokens: int
     video: Recipe
-    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., planes: _Optional[_Union[Planes, _Mapping]] = ..., merged_patches: _Optional[_Union[MergedPatches, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., shortest_edge: _Optional[_Union[ShortestEdge, _Mapping]] = ..., smart_resize: _Optional[_Union[SmartResize, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., engine_sampling: _Optional[_Union[EngineSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ..., crop: _Optional[_Union[Size, _Mapping]] = ..., max_tokens: _Optional[int] = ..., video: _Optional[_Union[Recipe, _Mapping]] = ...) -> None: ...
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., planes: _Optional[_Union[Planes, _Mapping]] = ..., merged_patches: _Optional[_Union[MergedPatches, _Mapping]] = ..., processor: _Optional[_Union[Processor, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., shortest_edge: _Optional[_Union[ShortestEdge, _Mapping]] = ..., smart_resize: _Optional[_Union[SmartResize, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., engine_sampling: _Optional[_Union[EngineSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ..., crop: _Optional[_Union[Size, _Mapping]] = ..., max_tokens: _Optional[int] = ..., video: _Optional[_Union[Recipe, _Mapping]] = ...) -> None: ...
 
 class Frames(_message.Message):
     __slots__ = ()
@@ -74,6 +76,14 @@ class MergedPatches(_message.Message):
     temporal_patch_size: int
     times: str
     def __init__(self, values: _Optional[_Union[Values, _Mapping]] = ..., patch_size: _Optional[int] = ..., merge_size: _Optional[int] = ..., temporal_patch_size: _Optional[int] = ..., times: _Optional[str] = ...) -> None: ...
+
+class Processor(_message.Message):
+    __slots__ = ("config_json", "dtype")
+    CONFIG_JSON_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    config_json: str
+    dtype: str
+    def __init__(self, config_json: _Optional[str] = ..., dtype: _Optional[str] = ...) -> None: ...
 
 class Values(_message.Message):
     __slots__ = ("dtype", "rescale_factor", "mean", "std")

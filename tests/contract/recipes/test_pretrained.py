@@ -13,8 +13,8 @@ from transformers import AutoProcessor
 from patchwire import preprocessing, recipes, wire
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.preprocessing import batching
-from patchwire.preprocessing._token_sizes import place_for
 from patchwire.recipes import Size
+from patchwire.recipes.recipe import plan_for
 from tests.support import media, models, vectors
 
 ALL = [*models.QWEN, *models.FIXED_SIZE]
@@ -131,9 +131,7 @@ def test_a_budget_gives_the_largest_size_that_the_processor_could_and_that_fits(
         )
         sizes = {smart_resize(*source, 28, 1, int(pixels)) for pixels in np.linspace(1, 3 * budget * 784, 3000)}
         best = max(height * width for height, width in sizes if height * width <= budget * 784)
-        found, whole = (
-            place_for(each, source, 0, "").output for each in (dataclasses.replace(free, max_tokens=budget), free)
-        )
+        found, whole = (plan_for(each, source).size for each in (dataclasses.replace(free, max_tokens=budget), free))
         assert best <= found.height * found.width <= budget * 784, (source, budget)
         assert found == whole or whole.height * whole.width > budget * 784
         if found != whole and min(found) > 28:

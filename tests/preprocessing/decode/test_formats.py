@@ -89,7 +89,7 @@ def test_a_playlist_or_a_program_opens_nothing(client, template, tmp_path):
             assert re.search("playlist|PostScript", refusal(client, data))
             # FFmpeg's own allow-list stands behind the check of signatures.
             with pytest.raises(PatchwireError, match="not an image or a video"):
-                Video(Payload.of(data), Job(recipes.frames()))
+                list(Video(Payload.of(data), Job(recipes.frames())).open())
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
@@ -99,4 +99,4 @@ def test_ffmpegs_allow_list_keeps_out_a_container_that_it_could_read():
     data = media.video(FRAMES, "ffv1", "nut")
     assert len(media.decode_in_sequence(data)[0]) == 3
     with pytest.raises(PatchwireError, match="not an image or a video"):
-        Video(Payload.of(data), Job(recipes.frames()))
+        list(Video(Payload.of(data), Job(recipes.frames())).open())

@@ -12,7 +12,7 @@ from PIL import Image, ImageCms, ImageFile, ImageOps
 from patchwire import preprocessing, recipes
 from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing.decode import jpeg
+from patchwire.preprocessing.decode.image import jpeg
 from patchwire.recipes import Decode
 from tests.support.media import encode, pillow_rgb
 from tests.support.vectors import picture

@@ -6,7 +6,7 @@ import pytest
 from patchwire import preprocessing, recipes
 from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing.decode import jpeg
+from patchwire.preprocessing.decode.image import jpeg
 from patchwire.preprocessing.kernels.interface import Ycbcr
 from tests.support import media
 from tests.support.media import any_pixels, any_side

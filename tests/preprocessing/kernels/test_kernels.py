@@ -12,19 +12,28 @@ import numpy as np
 import pytest
 
 from patchwire import recipes
-from patchwire.preprocessing import _geometry, _layouts, _normalization
+from patchwire.plan import LEVELS, RAW, Table
 from patchwire.preprocessing import kernels as _kernels
-from patchwire.preprocessing.decode.orientation import Orientation
+from patchwire.preprocessing.decode.source import Orientation
 from patchwire.preprocessing.kernels import _native
 from patchwire.preprocessing.kernels.interface import Conversion, Pass, Ycbcr
+from patchwire.recipes.families.inkling import patch_grid, table_for
 from tests.support.media import any_pixels, any_side
 
 KERNELS = _kernels.available()
 PLAIN = KERNELS.pop("plain")
 ROOT = Path(__file__).parents[3]
-INKLING = _normalization.conversion(recipes.Patches.mean, recipes.Patches.std)
-EACH_BYTE = _normalization.conversion((0,) * 3, (1 / 255,) * 3)  # No two bytes share a value.
-PLAIN_BYTES = _normalization.table(recipes.Values("uint8"), "pillow")
+PLAIN_BYTES = RAW.entries
+SIGNED_UNIT = Table.of(LEVELS / 127.5 - 1, "float32").entries
+
+
+def conversion_for(mean, std):
+    table = table_for(mean, std)
+    return Conversion(table.entries, table.line)
+
+
+INKLING = conversion_for(recipes.Patches.mean, recipes.Patches.std)
+EACH_BYTE = conversion_for((0,) * 3, (1 / 255,) * 3)  # No two bytes share a value.
 
 
 @pytest.fixture(params=KERNELS)
@@ -81,7 +90,7 @@ def test_patchify_equals_the_plain_path_for_any_size(kernels, shortcut_holds):
             table[random.integers(3), random.choice([0, 255])] ^= 1
             conversion = Conversion(table, INKLING.line)
         pixels, patch = any_pixels(random, any_side(random), any_side(random)), int(random.integers(1, 50))
-        shape = (*_geometry.patch_grid(recipes.Size(*pixels.shape[:2]), patch), patch, patch, 3)
+        shape = (*patch_grid(recipes.Size(*pixels.shape[:2]), patch), patch, patch, 3)
         got, expected = np.empty(shape, np.uint16), np.empty(shape, np.uint16)
         kernels.patchify(pixels, got, conversion)
         PLAIN.patchify(pixels, expected, conversion)
@@ -97,7 +106,7 @@ def test_patchify_from_a_jpegs_planes_equals_the_plain_path_for_any_size(kernels
         if not number:
             samples[1536:] = every_colour
         patch = int(random.integers(1, 50))
-        got, expected = np.zeros((2, *_geometry.patch_grid(size, patch), patch, patch, 3), np.uint16)
+        got, expected = np.zeros((2, *patch_grid(size, patch), patch, patch, 3), np.uint16)
         kernels.patchify(Ycbcr(samples, size), got, EACH_BYTE)
         PLAIN.patchify(Ycbcr(samples, size), expected, EACH_BYTE)
         assert np.array_equal(got, expected), size
@@ -108,7 +117,7 @@ def test_the_table_rounds_as_bfloat16_does_for_any_mean_and_deviation():
     for _ in range(200):
         mean, std = random.random((2, 3), np.float32) + np.float32([[0], [0.05]])
         values = (np.float32([*range(256), -1])[:, None] * np.float32(1 / 255) - mean) / std
-        table = _normalization.conversion(tuple(mean), tuple(std)).table
+        table = conversion_for(tuple(mean), tuple(std)).table
         assert np.array_equal(table, values.T.astype(ml_dtypes.bfloat16).view(np.uint16))
 
 
@@ -117,8 +126,8 @@ def test_planes_equal_the_plain_path_for_any_size(kernels):
     for _ in range(200):
         pixels = any_pixels(random, any_side(random), any_side(random))
         got, expected = np.zeros((2, 3, 3, *pixels.shape[:2]), np.float32)
-        kernels.to_planes(pixels, _layouts.as_one_tile(got[:, 1]), _normalization.SIGNED_UNIT)
-        PLAIN.to_planes(pixels, _layouts.as_one_tile(expected[:, 1]), _normalization.SIGNED_UNIT)
+        kernels.to_planes(pixels, got[None, None, None, None, :, 1:2], SIGNED_UNIT)
+        PLAIN.to_planes(pixels, expected[None, None, None, None, :, 1:2], SIGNED_UNIT)
         assert np.array_equal(got, expected), pixels.shape
 
 

@@ -1,18 +1,19 @@
-"""Lays pixels out in the caller, where it has the vector kernels.
+"""Lays views out in the caller, where it has the vector kernels.
 
 That takes no longer than copying the finished tensor would, and up to eight times fewer bytes have to travel.
 """
 
-from functools import cache, partial
+from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.internal import buffers
-from patchwire.recipes import Recipe
-from patchwire.results import Plan
+from patchwire.plan import Size, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.messages import layout_from_message
 from patchwire.wire.replies import LayOut
 
 if TYPE_CHECKING:
@@ -29,25 +30,25 @@ def vector_kernels() -> "Kernels | None":
     return None if best.name == "portable" else best
 
 
-def accept_views(message: pb.ProcessRequest, recipe: Recipe) -> LayOut:
-    """Tells the server what it may send in place of the tensor, and gives what makes the tensor of that."""
-    message.accept_pixels = not message.recipe.HasField("frames") and vector_kernels() is not None
-    message.accept_ycbcr = message.accept_pixels
-    return partial(lay_out, recipe)
+def accept_views(message: pb.ProcessRequest) -> LayOut:
+    """Tells the server that it may send views in place of tensors, and gives what makes the tensors of them."""
+    message.accept_views = vector_kernels() is not None
+    return lay_out
 
 
-def lay_out(recipe: Recipe, name: str, pixels: NDArray[np.uint8], plan: Plan) -> NDArray[Any]:
-    from patchwire.preprocessing import _layouts
+def lay_out(message: pb.Layout, sent: NDArray[np.uint8], spec: TensorSpec) -> NDArray[Any]:
+    from patchwire.preprocessing import layouts
     from patchwire.preprocessing.kernels.interface import Ycbcr
 
-    spec, size, kernels = plan.tensors[0], plan.output_size, vector_kernels()
+    layout, kernels = layout_from_message(message, spec), vector_kernels()
     assert kernels is not None
-    tensor = buffers.empty(spec.stored_shape, spec.stored_dtype)
-    if name == "ycbcr":
-        _layouts.write_patches(tensor, Ycbcr(pixels, size), size, kernels)
-        return tensor
-    frames = pixels.reshape(-1, *size, 3)
-    followed = recipe.video if recipe.video is not None and plan.kind == "video" else recipe
-    for position, frame in enumerate(frames):
-        _layouts.write(tensor, frame, position, len(frames), followed, kernels)
+    tensor, sizes = buffers.empty(spec.stored_shape, spec.stored_dtype), [view.size for view in layout.views]
+    pictures = [Ycbcr(sent, sizes[0])] if sent.ndim == 2 else _cut(sent, sizes * layout.frames)
+    layouts.fill(layout, tensor, pictures, kernels)
     return tensor
+
+
+def _cut(sent: NDArray[np.uint8], sizes: list[Size]) -> Iterator[NDArray[np.uint8]]:
+    start = 0
+    for height, width in sizes:
+        yield sent[start : (start := start + 3 * height * width)].reshape(height, width, 3)

@@ -3,14 +3,15 @@
 import itertools
 import math
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
-from patchwire.preprocessing.decode.image import ImageFile
-from patchwire.preprocessing.decode.kinds import Clip, Description, Frame, Still
+from patchwire.preprocessing.decode.image.file import ImageFile
+from patchwire.preprocessing.decode.source import Clip, Description, Frame, Replan, Still
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import Size
@@ -28,8 +29,8 @@ class RawImage(Still):
 
 class RawFrames(Clip):
     def __init__(self, source: Payload) -> None:
-        self.label, self._source = source.label, source
-        self.description = Description("RGB pixels", Size(*source.pixel_shape[1:3]))
+        super().__init__(source.label)
+        self._source, self.description = source, Description("RGB pixels", Size(*source.pixel_shape[1:3]))
         self.decode_bytes = 2 * math.prod(source.pixel_shape[1:])
         self.times = np.full(source.pixel_shape[0], math.nan)
 
@@ -40,27 +41,37 @@ class RawFrames(Clip):
 
 class StillClip(Clip):
     def __init__(self, still: Still) -> None:
-        self.label, self.description, self._still = still.label, still.description, still
+        super().__init__(still.label)
+        self.description, self._still = still.description, still
         self.times, self.decode_bytes = np.full(1, math.nan), still.decode_bytes
 
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
-        yield Frame(0, math.nan, self._still.decode())
+        try:
+            yield Frame(0, math.nan, self._still.decode())
+        finally:
+            self.decode_bytes = self._still.decode_bytes
 
 
 class FileFrames(Clip):
     def __init__(self, source: Payload, job: Job) -> None:
-        self.label, self._source, self._job = source.label, source, job
+        super().__init__(source.label)
+        self._source, self._job = source, job
         self._offsets = [0, *itertools.accumulate(source.frame_bytes)]
         first = self._open(0)
-        self.description, self.decode_bytes = first.description, 2 * first.decode_bytes
+        self.description, self.decode_bytes = first.description, 3 * first.decode_bytes
         self.times = np.full(len(source.frame_bytes), math.nan)
 
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
         for index in indices:
-            file = self._open(index)
-            self._job.reserve(2 * file.decode_bytes, True)  # It may be larger than the first.
-            # A frame may be held across a yield, and so can't stay in borrowed memory.
-            yield Frame(index, math.nan, file.decode().copy(order="K"))
+            yield Frame(index, math.nan, self._decode(self._open(index)))
+
+    def _decode(self, file: ImageFile) -> Pixels:
+        while 2 * file.decode_bytes <= self.decode_bytes:
+            with suppress(Replan):
+                # A frame may be held across a yield, and so can't stay in borrowed memory.
+                return file.decode().copy(order="K")
+        self.decode_bytes = 3 * file.decode_bytes  # With room to spare, so that few frames make the job start over.
+        raise Replan
 
     def _open(self, index: int) -> ImageFile:
         data = self._source.read(self._offsets[index], self._source.frame_bytes[index])

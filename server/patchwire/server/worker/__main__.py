@@ -15,7 +15,7 @@ from PIL import Image
 
 from patchwire.errors import PatchwireError
 from patchwire.preprocessing import kernels as _kernels
-from patchwire.preprocessing.decode import jpeg
+from patchwire.preprocessing.decode.image import jpeg
 from patchwire.server import heap, logs
 from patchwire.server.settings import WorkerSettings
 from patchwire.server.worker._jobs import Worker

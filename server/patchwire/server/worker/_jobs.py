@@ -1,16 +1,18 @@
-"""What a worker does: runs the chain on one job after another."""
+"""What a worker does: runs the pipeline on one job after another."""
 
 import gc
 import io
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import IO, Any
 
 from patchwire import recipes
 from patchwire.errors import PatchwireError, ResourceExhausted
+from patchwire.internal import buffers
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing import _chain, _samples, _scratch
+from patchwire.preprocessing import pipeline, samples
 from patchwire.preprocessing.job import Job, Limits, Work
 from patchwire.server import heap, logs
 from patchwire.server.worker._output import Mappings, Output
@@ -65,18 +67,17 @@ class Worker:
         self._mappings.trim()
 
     def _plan(self, request: pb.PlanRequest, uploads: Iterator[IO[bytes]]) -> bytes:
-        plan = _chain.plan(_source(request.media, uploads), self._job(request, requested_recipe(request)))
+        plan = pipeline.plan(_source(request.media, uploads), self._job(request, requested_recipe(request)))
         return pb.PlanResponse(plan=plan_to_message(plan)).SerializeToString()
 
     def _process(self, request: pb.ProcessRequest, uploads: Iterator[IO[bytes]], output: Output) -> bytes:
         job = self._job(request, requested_recipe(request))
-        job.allocate, job.stop_at_pixels = output.allocate, request.accept_pixels
-        job.stop_at_ycbcr = request.accept_ycbcr
+        job.allocate, job.route = output.allocate, partial(output.route, request)
         if length := request.media.segment_bytes:
             source = media_from_message(request.media, output.take_media(length))
         else:
             source = _source(request.media, uploads)
-        results = _chain.run(source, job, request.batch_frames)
+        results = pipeline.run(source, job, request.batch_frames)
         return output.send(results, request.request_id, is_batched=request.batch_frames > 0)
 
     def _reduce(self, request: pb.Reduction, upload: IO[bytes], output: Output) -> bytes:
@@ -90,15 +91,15 @@ class Worker:
         job.allocate = output.allocate
         source, target = _source(request.source, uploads, "the source"), _source(request.target, uploads, "the target")
         reference = _source(request.reference, uploads, "the reference") if request.HasField("reference") else None
-        return output.describe(_samples.run(source, target, reference, request.text, job), request.request_id)
+        return output.describe(samples.run(source, target, reference, request.text, job), request.request_id)
 
     def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
         seed = request.seed if request.HasField("seed") else None
-        return Job(recipe, seed, self._limits, checkpoint=self._link.checkpoint, reserve=self._link.admit)
+        return Job(recipe, seed, self._limits, checkpoint=self._link.checkpoint, admit=self._link.admit)
 
     def _give_memory_back(self) -> None:
         self._mappings.clear()
-        _scratch.release()
+        buffers.release_scratch()
         self._reducer.release()
         gc.collect()
         heap.return_freed_memory()

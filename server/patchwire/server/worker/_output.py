@@ -1,4 +1,4 @@
-"""Where a worker writes tensors: straight into the job's segment."""
+"""What a worker sends for a plan, and where it writes that: straight into the job's segment."""
 
 import os
 import time
@@ -8,11 +8,11 @@ from contextlib import closing
 import numpy as np
 
 from patchwire.errors import ResourceExhausted
-from patchwire.preprocessing.job import Tensors
+from patchwire.plan import Layout, Plan, Planes420, Tensors
 from patchwire.results import Result, TensorSpec
 from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.messages import plan_to_message, tensor_to_message
+from patchwire.wire.messages import layout_to_message, plan_to_message, tensor_to_message
 from patchwire.wire.transport import MAX_KEPT_BYTES, Segment, aligned_offsets
 
 _MAX_MAPPINGS = 64
@@ -59,11 +59,35 @@ class Output:
         self._batches_sent = 0
         self._start = self._slot_bytes = 0
         self._offsets: list[int] = []
+        self._routed = pb.Header()
 
     def take_media(self, length: int) -> bytes:
         """A direct call's, copied so that no decoder sees it change. It stays in place, for a job that starts over."""
         _, self._start = aligned_offsets([length])
         return bytes(self._view(0, length))
+
+    def route(self, request: pb.ProcessRequest, plan: Plan, has_planes: bool) -> Plan:
+        """A caller that can lay views out gets them raw, or a JPEG's planes: up to eight times fewer bytes."""
+        self._routed.Clear()
+        layouts = {name: layout for name, layout in plan.layouts.items() if layout.views and not layout.is_pixels}
+        by_views = request.accept_views
+        if not layouts or not (by_views or (request.accept_pixels and len(plan.views) == 1)):
+            return plan
+        sent: dict[str, Layout | Planes420] = {}
+        for name, layout in layouts.items():
+            view = layout.views[0]
+            if has_planes and (by_views or request.accept_ycbcr):
+                sent[name] = Planes420(view.size)
+            elif by_views:
+                sent[name] = Layout.pixels(layout.views, (-1,))
+            else:
+                sent[name] = Layout.pixels([view], (*(-1,) * bool(view.frames), *view.size, 3))
+            if by_views:
+                self._routed.layouts.append(layout_to_message(layout, sent[name].spec(name)))
+            else:
+                spec = sent[name].spec("pixels" if isinstance(sent[name], Layout) else "ycbcr")
+                self._routed.pixels.CopyFrom(tensor_to_message(spec))
+        return plan.replacing(sent)
 
     def allocate(self, tensors: Sequence[TensorSpec]) -> Tensors:
         self._link.wait_for_release(max_unreleased=1)
@@ -72,7 +96,6 @@ class Output:
             self._slot_bytes = length  # No later batch is larger than the first.
         base = self._start + self._batches_sent % 2 * self._slot_bytes
         slot = self._view(base, length)
-        self._first_tensor = tensors[0]
         self._offsets = [base + start for start in starts]
         return {
             tensor.name: np.ndarray(tensor.stored_shape, tensor.stored_dtype, slot, start)
@@ -86,8 +109,7 @@ class Output:
             shared_memory_offsets=self._offsets,
             text=result.text,
         )
-        if self._first_tensor != result.plan.tensors[0]:
-            header.pixels.CopyFrom(tensor_to_message(self._first_tensor))
+        header.MergeFrom(self._routed)
         return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=result.timings)).SerializeToString()
 
     def send(self, results: Generator[Result, None, None], request_id: str, *, is_batched: bool) -> bytes:

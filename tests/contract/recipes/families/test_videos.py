@@ -13,7 +13,8 @@ from transformers.video_utils import VideoMetadata
 from patchwire import preprocessing, recipes
 from patchwire.client.transport import _views
 from patchwire.errors import InvalidArgument
-from patchwire.preprocessing import _engine_sampling
+from patchwire.plan import Timeline
+from patchwire.recipes import engine_sampling
 from tests.support import media, models
 from tests.support.floats import assert_same
 
@@ -88,10 +89,8 @@ def test_the_transformers_rule_equals_its_code_for_any_length_and_rate(model, na
         expected = processor.sample_frames(VideoMetadata(total, rate), **asked).tolist()
         # Its rounding can add one index past the end, on which the decode then fails.
         expected = sorted({min(index, total - 1) for index in expected})
-        assert _engine_sampling.choose(recipes.EngineSampling(rule, **asked), total, rate, 2, "") == expected, (
-            total,
-            asked,
-        )
+        video = Timeline("", np.empty(total), header_rate=rate)
+        assert engine_sampling.choose(recipes.EngineSampling(rule, **asked), video, 2) == expected, (total, asked)
 
 
 def test_each_engine_takes_other_frames(model):

@@ -12,7 +12,7 @@ from av.video.reformatter import VideoReformatter
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
-from patchwire.preprocessing.decode.kinds import Clip, Frame, Miscounted
+from patchwire.preprocessing.decode.source import Clip, Frame, Replan
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.decode.video.description import describe
 from patchwire.preprocessing.decode.video.index import Index, Run, Scan
@@ -30,9 +30,14 @@ class _IndexBroken(Exception):
 
 class Video(Clip):
     def __init__(self, source: Payload, job: Job) -> None:
-        self.label, self._source, self._job = source.label, source, job
-        self._converter = VideoReformatter()
+        super().__init__(source.label)
+        self._source, self._job, self._converter = source, job, VideoReformatter()
+
+    def open(self) -> Generator[int, None, None]:
+        source, job = self._source, self._job
+        yield 0
         with open_track(source, job) as track:
+            yield track.decode_bytes
             scan, self.decode_bytes = Scan(track), track.decode_bytes
             first_frames: list[av.VideoFrame] = []
             for count, packet in enumerate(track.packets(), 1):
@@ -68,7 +73,7 @@ class Video(Clip):
         except _IndexBroken:
             self._index, self.is_counted = None, False
             self.count()
-            raise Miscounted from None
+            raise Replan from None
 
     def _read_in_sequence(self, indices: Sequence[int], verify_count: bool) -> Iterator[Frame]:
         expected, wanted = self.times, set(indices)
@@ -83,7 +88,7 @@ class Video(Clip):
                     yield self._convert(index, seconds, frame)
                 if index == indices[-1]:
                     return
-        raise Miscounted
+        raise Replan
 
     def _sequence(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
         """The decode that defines the frames. Run to its end, it makes `times` exact."""

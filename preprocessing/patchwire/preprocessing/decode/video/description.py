@@ -5,8 +5,7 @@ import struct
 
 import av
 
-from patchwire.preprocessing.decode.kinds import Description
-from patchwire.preprocessing.decode.orientation import UPRIGHT, Orientation
+from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation
 from patchwire.preprocessing.decode.video.track import Track
 from patchwire.recipes import Decode, Size
 

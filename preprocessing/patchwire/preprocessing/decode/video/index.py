@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire.preprocessing._sampling import Times
 from patchwire.preprocessing.decode.video.inspectors import inspector
 from patchwire.preprocessing.decode.video.parts import ORDER_PERIOD, Inspector, Role, Unpredictable
 from patchwire.preprocessing.decode.video.track import Packet, Track
@@ -95,7 +94,7 @@ class Scan:
             self._layers.append(layer)
             self._orders.append(order)
 
-    def times(self) -> Times:
+    def times(self) -> NDArray[np.float64]:
         """Exact if `index` is not None, else an estimate."""
         timestamps = np.sort(np.asarray(self._timestamps)[np.asarray(self._shown, bool)])
         if not self._has_all_timestamps:

@@ -10,7 +10,6 @@ from av.stream import Disposition
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing import _footprint
 from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.truncation import unreadable
 from patchwire.preprocessing.job import Job
@@ -64,6 +63,7 @@ _OPTIONS = {
 }
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+_BYTES_PER_PIXEL = 48  # Sixteen reference frames of 10-bit 4:2:0.
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
@@ -88,10 +88,7 @@ class Track:
         job.limits.check_pixels(source.label, Size(self.decoder.height, self.decoder.width))
         if container.format.name.startswith("mov"):  # Its header lists every packet.
             job.limits.check_frames(source.label, self.stream.frames)
-        self.decode_bytes = _footprint.of_pixels(
-            Size(self.decoder.height, self.decoder.width), _footprint.VIDEO_BYTES_PER_PIXEL
-        )
-        job.reserve(self.decode_bytes, True)
+        self.decode_bytes = _BYTES_PER_PIXEL * self.decoder.height * self.decoder.width
         # A worker has one core, and threads would make the repair of a damaged frame vary.
         self.decoder.thread_count = 1
         self.container_name = _CONTAINERS[container.format.name.split(",")[0]]

@@ -1,0 +1,390 @@
+"""A plan is data: the views to make of a source, the layouts that write them into tensors, and small tensors.
+
+A family makes one from a source's description alone, and `patchwire.preprocessing` runs any of them.
+`patchwire.results.Plan` is the summary of it that callers get.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from patchwire.errors import InvalidArgument
+
+Filter = Literal["bilinear", "bicubic", "lanczos"]
+Resampler = Literal["pillow", "pillow12", "torchvision"]
+Colour = tuple[int, int, int]
+Tensors = dict[str, NDArray[Any]]
+
+ASSUMED_RATE = 24.0
+"""What transformers takes for frames that have no times."""
+AXES = "rqdactyx"
+"""A view is `r` rows by `q` columns of groups. A group is `d` patches down by `a` across. A patch is `c` channels by
+`t` frames by `y` by `x` pixels."""
+
+_MAX_TILES = 1 << 14
+
+
+class Size(NamedTuple):
+    height: int
+    width: int
+
+    def __str__(self) -> str:
+        return f"{self.height}×{self.width}"
+
+
+@dataclass(frozen=True, slots=True)
+class TensorSpec:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    stored_shape: tuple[int, ...]
+    """`shape` with 1 for each axis that only repeats itself."""
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        """bfloat16 is held as its bits."""
+        return np.dtype("uint16" if self.dtype == "bfloat16" else self.dtype)
+
+    @property
+    def stored_bytes(self) -> int:
+        return math.prod(self.stored_shape) * self.stored_dtype.itemsize
+
+
+@dataclass(slots=True, eq=False)
+class Timeline:
+    """What a video's index says of its frames."""
+
+    label: str
+    times: NDArray[np.float64]
+    """When each is shown, in seconds. NaN for an array or a list of frames."""
+    duration_seconds: float | None = None
+    """From the first one's start to the last one's end."""
+    header_rate: float | None = None
+
+    @property
+    def rate(self) -> float | None:
+        """Frames a second, by the duration, as torchcodec has it."""
+        return len(self.times) / self.duration_seconds if self.duration_seconds else self.header_rate
+
+
+@dataclass(slots=True)
+class Selection:
+    """The frames of a video that one result holds."""
+
+    timeline: Timeline
+    indices: Sequence[int]
+    seconds: NDArray[np.float64]
+    sampled: int
+    """How many the request takes in all. A stream's batch has fewer."""
+
+    @classmethod
+    def untimed(cls, indices: Sequence[int]) -> "Selection":
+        """Enough to plan the views and layouts, where the video is not at hand."""
+        times = np.full(max(indices) + 1, math.nan)
+        return cls(Timeline("the media", times), indices, times[list(indices)], len(indices))
+
+
+@dataclass(slots=True, eq=False)
+class View:
+    """uint8 RGB. Views that come from one object share its pixels, which are made once."""
+
+    size: Size
+    resampler: Resampler = "pillow"
+    frames: int = 0
+    """A video's view is made of each of its frames. An image has 0."""
+
+    def resized(self, size: Size, filter: Filter) -> "View":
+        if min(size) < 1:
+            raise unfit(f"a picture of {self.size} would be resized to {size}: crop it to a shape nearer a square")
+        return self if size == self.size else Resized(size, self.resampler, self.frames, parent=self, filter=filter)
+
+    def cropped(self, size: Size, top: int, left: int) -> "View":
+        """The box must lie inside the view."""
+        if size == self.size:
+            return self
+        return Cropped(size, self.resampler, self.frames, parent=self, top=top, left=left)
+
+    def padded(self, size: Size, top: int = 0, left: int = 0, colour: Colour | None = (0, 0, 0)) -> "View":
+        """With no colour, the surround is a blur of the view's own edges."""
+        if size == self.size:
+            return self
+        return Padded(size, self.resampler, self.frames, parent=self, top=top, left=left, colour=colour)
+
+    def centred(self, size: Size, colour: Colour | None = (0, 0, 0)) -> "View":
+        """Pads the sides that are too short, and crops those that are too long. An odd line goes after the middle."""
+        canvas = Size(*map(max, size, self.size))
+        padded = self.padded(canvas, *_middle(canvas, self.size), colour)
+        return padded.cropped(size, *_middle(canvas, size))
+
+    def tiles(self, tile: Size) -> "list[View]":
+        """Row by row. What is left at the right and the bottom is dropped."""
+        tops, lefts = (range(0, side - step + 1, step) for side, step in zip(self.size, tile, strict=True))
+        if len(tops) * len(lefts) > _MAX_TILES:
+            message = f"a picture of {self.size} has more than {_MAX_TILES:,} tiles of {tile}: use larger tiles"
+            raise InvalidArgument(message, "LIMIT_EXCEEDED")
+        return [self.cropped(tile, top, left) for top, left in itertools.product(tops, lefts)]
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Source(View):
+    """The image or the frames as decoded, upright."""
+
+    label: str = "the media"
+    """Names it in errors."""
+    video: Selection | None = None
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Derived(View):
+    parent: View
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Resized(Derived):
+    filter: Filter
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Cropped(Derived):
+    top: int
+    left: int
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Padded(Derived):
+    top: int
+    left: int
+    colour: Colour | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table:
+    """What each byte becomes in a tensor."""
+
+    dtype: str
+    entries: NDArray[Any]
+    """[3, 257]: for each channel the value of each byte, and then of padding. bfloat16 is held as its bits."""
+    is_normalized: bool = True
+    line: NDArray[np.float32] | None = None
+    """[2, 3]: slopes and offsets that give the same bfloat16 entries, for patches of interleaved channels."""
+
+    @classmethod
+    def of(cls, floats: NDArray[Any], dtype: str, is_normalized: bool = True) -> "Table":
+        """From float32 [3, 257], or from [3, 256] with padding of 0. Each is rounded to the nearest, half to even."""
+        floats = np.pad(floats, ((0, 0), (0, 257 - floats.shape[1])))
+        if dtype != "bfloat16":
+            return cls(dtype, floats.astype(dtype), is_normalized)
+        bits = floats.view(np.uint32)
+        return cls(dtype, ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16), is_normalized)
+
+    @property
+    def floats(self) -> NDArray[np.float32]:
+        is_bits = self.dtype == "bfloat16"
+        return (self.entries.astype(np.uint32) << 16).view(np.float32) if is_bits else self.entries.astype(np.float32)
+
+
+LEVELS = np.tile(np.arange(256, dtype=np.float32), (3, 1))
+RAW = Table.of(LEVELS, "uint8", is_normalized=False)
+
+
+@dataclass(slots=True, eq=False)
+class Layout:
+    """Writes views into one tensor, one after another. Of a video, all the views of a frame come before the next's.
+
+    Whatever they leave of the tensor is zero.
+    """
+
+    views: Sequence[View]
+    table: Table
+    shape: tuple[int, ...]
+    """One length may be -1, for as many as the views need."""
+    order: str = "vcyx"
+    """The axes in memory, slowest first, by the letters of `AXES` and `v` for the views. Those of length 1 may be left
+    out. The default is planes, and `vrqyxc` is a raster of patches with their channels interleaved."""
+    patch_size: int | None = None
+    """With none, a view is one patch."""
+    merge_size: int = 1
+    depth: int = 1
+    """The frames in a patch. An image, and a video's last frame, repeat to fill it."""
+    canvas: Size | None = None
+    """Each view lies at the top left of this, and the rest is the table's padding."""
+    room: int | None = None
+    """The patches that each view has room for."""
+    repeat: tuple[int, int] | None = None
+    """An axis of `shape`, and the length that it is shown with if it is stored once."""
+
+    def __post_init__(self) -> None:
+        if -1 in self.shape:
+            outer = math.prod(self._lengths(self.views[0], self.order.partition("v")[0])) if self.views else 1
+            length = outer * self.steps * sum(map(self._span, self.views)) // -math.prod(self.shape)
+            self.shape = tuple(length if each == -1 else each for each in self.shape)
+
+    @classmethod
+    def pixels(cls, views: Sequence[View], shape: tuple[int, ...] | None = None) -> "Layout":
+        """The views as they are: by default [N, H, W, 3]."""
+        return cls(views, RAW, shape or (-1, *views[0].size, 3), "vyxc")
+
+    @classmethod
+    def planes(cls, views: Sequence[View], table: Table, *leading: int) -> "Layout":
+        """[N, 3, H, W], with `leading` in place of N."""
+        return cls(views, table, (*(leading or (-1,)), 3, *views[0].size))
+
+    @property
+    def is_pixels(self) -> bool:
+        return self.table is RAW and self.order == "vyxc" and self.canvas is None and self.room is None
+
+    @property
+    def frames(self) -> int:
+        """An image counts as one."""
+        return max(1, self.views[0].frames) if self.views else 0
+
+    @property
+    def steps(self) -> int:
+        return -(-self.frames // self.depth)
+
+    def spec(self, name: str) -> TensorSpec:
+        shape = self.shape
+        if self.repeat is not None:
+            axis, length = self.repeat
+            shape = (*shape[:axis], length, *shape[axis + 1 :])
+        return TensorSpec(name, self.table.dtype, shape, self.shape)
+
+    def places(self, tensor: NDArray[Any], step: int) -> Iterator[NDArray[Any]]:
+        """Where in the tensor each view of a step lies, with the axes of `AXES`."""
+        order = self.order.replace("v", "")
+        order += "".join(axis for axis in AXES if axis not in order)
+        turn, outer = [*map(order.index, AXES)], self.order.index("v")
+        rows, spans = self._rows(tensor), [*map(self._span, self.views)]
+        for view, start in zip(self.views, itertools.accumulate(spans, initial=step * sum(spans)), strict=False):
+            lengths = self._lengths(view, order)
+            yield rows[..., start : start + math.prod(lengths[outer:])].reshape(lengths).transpose(turn)
+
+    def gaps(self, tensor: NDArray[Any]) -> Iterator[NDArray[Any]]:
+        """The parts of the tensor that no view fills."""
+        rows, start, inner = self._rows(tensor), 0, self.order.partition("v")[2]
+        if self.room is None:
+            start = self.steps * sum(map(self._span, self.views))
+        else:
+            for view in [*self.views] * self.steps:
+                yield rows[..., start + math.prod(self._lengths(view, inner)) : (start := start + self._span(view))]
+        yield rows[..., start:]
+
+    def _rows(self, tensor: NDArray[Any]) -> NDArray[Any]:
+        outer = self.order.partition("v")[0]
+        return tensor.reshape(*(self._lengths(self.views[0], outer) if outer else ()), -1)
+
+    def _span(self, view: View) -> int:
+        inner = self.order.partition("v")[2]
+        if self.room is None:
+            return math.prod(self._lengths(view, inner))
+        return self.room * math.prod(self._lengths(view, inner.translate(_WITHIN_A_PATCH)))
+
+    def _lengths(self, view: View, axes: str) -> list[int]:
+        (height, width), side, merge = self.canvas or view.size, self.patch_size, self.merge_size
+        groups = (height // (side * merge), width // (side * merge)) if side else (1, 1)
+        lengths = (*groups, merge, merge, 3, self.depth, side or height, side or width)
+        return [lengths[AXES.index(axis)] for axis in axes]
+
+
+_WITHIN_A_PATCH = str.maketrans("", "", "rqda")
+
+
+@dataclass(slots=True, eq=False)
+class Planes420:
+    """The source's own 4:2:0 planes, which only some JPEGs have: Y with even sides, then Cb and Cr."""
+
+    size: Size
+
+    def spec(self, name: str) -> TensorSpec:
+        shape = 3 * -(-self.size.height // 2), 2 * -(-self.size.width // 2)
+        return TensorSpec(name, "uint8", shape, shape)
+
+
+class Plan:
+    """Tensors by name, the main one first.
+
+    Args:
+        tensors: Each is a layout, or the values of a small tensor. Whole numbers are int64. An axis that
+            `np.broadcast_to` made is stored and sent once.
+        tokens: How many places the media takes in the model's input, where that is known.
+        size: What the model sees before it is cut up. By default, the size of the first view.
+        grid: Rows and columns of patches.
+    """
+
+    def __init__(
+        self,
+        tensors: Mapping[str, Layout | Planes420 | ArrayLike],
+        *,
+        tokens: int | None = None,
+        size: Size | None = None,
+        grid: Size | None = None,
+        warnings: Sequence[str] = (),
+    ) -> None:
+        self.tensors, self.tokens, self.grid, self.warnings = tensors, tokens, grid, warnings
+        self.layouts: dict[str, Layout] = {}
+        self.constants: Tensors = {}
+        """The small tensors, as stored."""
+        self.specs: list[TensorSpec] = []
+        for name, tensor in tensors.items():
+            if isinstance(tensor, Layout | Planes420):
+                self.specs.append(tensor.spec(name))
+                if isinstance(tensor, Layout):
+                    self.layouts[name] = tensor
+                continue
+            array = np.asarray(tensor)
+            self.constants[name] = stored = array[(*(slice(None if step else 1) for step in array.strides), ...)]
+            self.specs.append(TensorSpec(name, array.dtype.name, array.shape, stored.shape))
+        self.views = [view for layout in self.layouts.values() for view in layout.views]
+        self.size = size or self.views[0].size
+
+    @property
+    def output_bytes(self) -> int:
+        return sum(spec.stored_bytes for spec in self.specs)
+
+    @property
+    def unchanged(self) -> Layout | None:
+        """The layout, if there is just one and it takes the source as it is."""
+        is_unchanged = len(self.layouts) == len(self.views) == 1 and not isinstance(self.views[0], Derived)
+        return next(iter(self.layouts.values())) if is_unchanged else None
+
+    def replacing(self, tensors: Mapping[str, Layout | Planes420]) -> "Plan":
+        return Plan({**self.tensors, **tensors}, size=self.size)
+
+
+def steps_of(views: Sequence[View]) -> list[str]:
+    """What is done to the source, in words."""
+    made = dict.fromkeys(each for view in views for each in [*lineage(view)][::-1])
+    steps, crops = [], Counter([view.parent for view in made if isinstance(view, Cropped)])
+    for view in made:
+        if isinstance(view, Resized):
+            steps.append(f"resized to {view.size} ({view.filter})")
+        elif isinstance(view, Padded):
+            surround = "its blurred edges" if view.colour is None else f"RGB {view.colour}"
+            is_centred = (view.top, view.left) == _middle(view.size, view.parent.size)
+            steps.append(f"{'centred in' if is_centred else 'padded to'} {view.size} on {surround}")
+        elif isinstance(view, Cropped):
+            where = f"cropped to {view.size} at row {view.top}, column {view.left}"
+            steps.append(where if crops[view.parent] == 1 else f"cut into {crops[view.parent]} tiles")
+    return list(dict.fromkeys(steps))
+
+
+def lineage(view: View) -> Iterator[Derived]:
+    """The view, and those that it comes from, short of the source."""
+    while isinstance(view, Derived):
+        yield view
+        view = view.parent
+
+
+def unfit(message: str) -> InvalidArgument:
+    """For media that a family has no plan for."""
+    return InvalidArgument(message, "UNSUPPORTED_SHAPE")
+
+
+def _middle(outer: Size, inner: Size) -> tuple[int, int]:
+    return (outer.height - inner.height) // 2, (outer.width - inner.width) // 2

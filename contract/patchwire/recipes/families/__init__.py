@@ -1,0 +1,35 @@
+"""The model families, at one file each, and the registry of the processors that they match."""
+
+import importlib
+import re
+from collections.abc import Mapping
+
+from patchwire.errors import InvalidArgument
+from patchwire.recipes.processor import Processor
+
+REGISTRY: Mapping[str, str] = {
+    "BitImageProcessor": "fixed_size",
+    "CLIPImageProcessor": "fixed_size",
+    "ConvNextImageProcessor": "convnext",
+    "Qwen2VLImageProcessor": "qwen_vl",
+    "Qwen2VLVideoProcessor": "qwen_vl",
+    "Qwen3VLVideoProcessor": "qwen_vl",
+    "SiglipImageProcessor": "fixed_size",
+    "ViTImageProcessor": "fixed_size",
+}
+"""Each processor's module, which is imported when it is first asked for."""
+
+
+def find(name: object, kind: str = "image") -> type[Processor]:
+    """By its name in transformers, past or present. `kind` names it in the error."""
+    plain = re.sub("(fast|pil)$", "", str(name).strip().lower()).replace("featureextractor", "imageprocessor")
+    for known, module in REGISTRY.items():
+        if known.lower() == plain:
+            found: type[Processor] = getattr(importlib.import_module(f"{__name__}.{module}"), known)
+            return found
+    message = f"its {kind} processor is {name!s:.100}, which this patchwire lacks: `patchwire models` lists its own"
+    raise InvalidArgument(message, "UNSUPPORTED_MODEL")
+
+
+def processors() -> list[type[Processor]]:
+    return [*map(find, REGISTRY)]

@@ -1,0 +1,87 @@
+"""Inkling: a raster of bfloat16 patches, each shown twice."""
+
+import enum
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import ClassVar
+
+import numpy as np
+
+from patchwire.internal import checks
+from patchwire.plan import Layout, Plan, Resampler, Size, Source, Table
+from patchwire.recipes.recipe import Decode, Family, Recipe, Rules, placed
+from patchwire.recipes.resizing import Scale, cap_without_growth, with_long_edge, within_budget
+
+
+@dataclass(frozen=True, slots=True)
+class Patches(Family):
+    """Lays a picture out as Inkling's `vision_patches_bthwc`, bfloat16 [N, 2, P, P, 3]."""
+
+    patch_size: int = 40
+
+    mean: ClassVar[tuple[float, ...]] = (0.48145466, 0.4578275, 0.40821073)
+    std: ClassVar[tuple[float, ...]] = (0.26862954, 0.2613026, 0.2757771)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "patch_size", checks.whole("patch_size", self.patch_size))
+
+    def rules_for(self, recipe: Recipe) -> Rules:
+        yield "sampling", recipe.sampling is not None, "patches come from one picture: leave it out"
+        is_lanczos = isinstance(recipe.resize, Scale) and recipe.resize.filter == "lanczos"
+        yield "resize", recipe.resize is not None and not is_lanczos, "patches take only a Scale by lanczos"
+
+    def plan_with(self, recipe: Recipe, source: Source) -> Plan:
+        view, side = placed(recipe, source), self.patch_size
+        if recipe.max_tokens is not None:
+            size_at = partial(with_long_edge, source.size)
+            size = within_budget(view.size, recipe.max_tokens, self._tokens, size_at, source.label)
+            view = source.resized(size, "lanczos")
+        rows, columns = grid = patch_grid(view.size, side)
+        shape, canvas = (rows * columns, 1, side, side, 3), Size(rows * side, columns * side)
+        patches = Layout([view], table_for(self.mean, self.std), shape, "vrqyxc", side, canvas=canvas, repeat=(1, 2))
+        return Plan({"vision_patches_bthwc": patches}, tokens=rows * columns, grid=grid)
+
+    def _tokens(self, size: Size) -> int:
+        rows, columns = patch_grid(size, self.patch_size)
+        return rows * columns
+
+
+def patch_grid(size: Size, patch_size: int) -> Size:
+    # Inkling expects a last column of padding even if the width is a multiple of the patch size.
+    return Size(-(-size.height // patch_size), size.width // patch_size + 1)
+
+
+@cache
+def table_for(mean: tuple[float, ...], std: tuple[float, ...]) -> Table:
+    """`(v * (1/255) - mean) / std`, each step in float32. Padding is the byte -1."""
+    values = np.array([*range(256), -1], np.float32) * np.float32(1 / 255)
+    means, deviations = np.array(mean, np.float32), np.array(std, np.float32)
+    line = np.array([1 / 255 / deviations.astype(float), -means.astype(float) / deviations], np.float32)
+    return replace(Table.of((values - means[:, None]) / deviations[:, None], "bfloat16"), line=line)
+
+
+class _Cap(enum.Enum):
+    BY_SCALE = "2048 if scale > 1, else None"
+
+
+def inkling(
+    patch_size: int = 40,
+    scale: float | None = 2.0,
+    max_long_edge: int | _Cap | None = _Cap.BY_SCALE,
+    *,
+    resampler: Resampler = "pillow",
+    decode: Decode | None = None,
+    max_tokens: int | None = None,
+) -> Recipe:
+    """Inkling's patches. `scale=None` keeps the size; `max_long_edge=None` lifts the cap on growth."""
+    if isinstance(max_long_edge, _Cap):
+        max_long_edge = 2048 if scale is not None and checks.positive("scale", scale) > 1 else None
+    if scale is None and max_long_edge is not None:
+        raise cap_without_growth(max_long_edge, scale)
+    return Recipe(
+        Patches(patch_size),
+        resize=None if scale is None else Scale(scale, max_long_edge),
+        resampler=resampler,
+        decode=Decode() if decode is None else decode,
+        max_tokens=max_tokens,
+    )

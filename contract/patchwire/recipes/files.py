@@ -1,0 +1,161 @@
+"""Recipes as TOML and JSON. The keys are the arguments of the functions and classes that build them."""
+
+import difflib
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import webencodings
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
+from patchwire.recipes import parts
+from patchwire.recipes.families.frames import Frames, frames
+from patchwire.recipes.families.inkling import Patches, inkling
+from patchwire.recipes.recipe import Decode, Recipe, RecipeLike
+from patchwire.recipes.resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Scale
+
+FORMAT_VERSION = 1
+PRESETS: Mapping[str, Recipe] = MappingProxyType({"inkling": inkling(), "frames": frames()})
+
+_BUILDERS: dict[str, Callable[..., Recipe]] = {"inkling": inkling, "frames": frames, "model": parts.assemble}
+_NAMED_BUCKETS = {"image": IMAGE_BUCKETS, "video": VIDEO_BUCKETS}
+_MAX_FILE_BYTES = 8 << 20
+
+
+def preset(name: str) -> Recipe:
+    return PRESETS[checks.choice("the preset", name, PRESETS, "UNKNOWN_PRESET")]
+
+
+def resolve(recipe: RecipeLike) -> Recipe:
+    """The recipe that an object, a preset's name or a file stands for."""
+    if isinstance(recipe, Recipe):
+        return recipe
+    if isinstance(recipe, str):
+        is_path = "." in recipe or os.sep in recipe or os.path.isfile(recipe)  # noqa: PTH113 (never raises)
+        if checks.fold(recipe) in PRESETS or not is_path:
+            return preset(recipe)
+    elif not isinstance(recipe, os.PathLike):
+        rule = "it must be a Recipe such as recipes.inkling(), a preset's name, or a TOML or JSON file"
+        raise checks.refuse("the recipe", recipe, rule)
+    return load(recipe)
+
+
+def load(path: str | os.PathLike[str]) -> Recipe:
+    """Reads a TOML or JSON recipe. The content says which."""
+    try:
+        with Path(path).open("rb") as file:
+            return from_dict(_parse(file.read(_MAX_FILE_BYTES)))
+    except OSError as error:
+        message = f"cannot read the recipe {path}: {error.strerror}. The presets are {', '.join(PRESETS)}"
+        raise InvalidArgument(message, "INVALID_RECIPE") from None
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{path}: {error}", error.reason) from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"{path} is not a TOML or JSON recipe: {error}", "INVALID_RECIPE") from None
+
+
+def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:
+    """Writes a recipe as JSON, with every default spelt out."""
+    Path(path).write_text(json.dumps(to_dict(recipe), indent=2) + "\n", encoding="utf-8")
+
+
+def from_dict(document: Mapping[str, Any]) -> Recipe:
+    table = _table("the recipe", document)
+    version = checks.whole("version", table.pop("version", FORMAT_VERSION))
+    if version > FORMAT_VERSION:
+        raise checks.refuse("version", version, f"this patchwire reads up to {FORMAT_VERSION}: upgrade it")
+    name = _pop_choice(table, "preset", "the recipe", _BUILDERS, "UNKNOWN_PRESET")
+    for key in (*parts.KINDS, "decode", "video"):
+        if table.get(key) is not None:
+            table[key] = _part(key, _table(key, table[key]))
+    return parts.build(_BUILDERS[name], table, f"the {name} recipe")
+
+
+def to_dict(recipe: Recipe) -> dict[str, Any]:
+    resize, layout = recipe.resize, recipe.layout
+    common = {
+        "sampling": recipe.sampling and parts.fields_of(recipe.sampling),
+        "resize": resize and _with_mode(resize),
+    }
+    own: dict[str, Any]
+    is_simple = recipe.crop is None and recipe.video is None
+    if is_simple and isinstance(layout, Patches):
+        scale = {"scale": resize.scale, "max_long_edge": resize.max_long_edge} if isinstance(resize, Scale) else {}
+        own = {"preset": "inkling", "patch_size": layout.patch_size, "scale": None, **scale}
+        own["max_tokens"] = recipe.max_tokens
+    elif is_simple and isinstance(layout, Frames):
+        own = {"preset": "frames", **common}
+    else:
+        own = {"preset": "model", "layout": _with_mode(layout), **common, "crop": recipe.crop}
+        own |= {"max_tokens": recipe.max_tokens, "video": recipe.video and to_dict(recipe.video)}
+    return {"version": FORMAT_VERSION, **own, "resampler": recipe.resampler, "decode": parts.fields_of(recipe.decode)}
+
+
+def _with_mode(part: object) -> dict[str, Any]:
+    return {"mode": parts.name_of(part), **parts.fields_of(part)}
+
+
+def _part(key: str, table: dict[str, Any]) -> object:
+    if key == "video":
+        return from_dict(table)
+    if key == "decode":
+        return parts.build(Decode, table, "[decode]")
+    if key == "sampling":  # Its own key `mode` is taken, so its keys say which it is.
+        return parts.build(parts.KINDS[key]["engine_sampling" if "rule" in table else key], table, "[sampling]")
+    mode = _pop_choice(table, "mode", f"[{key}]", parts.KINDS[key])
+    table = {name: _table(name, each) if isinstance(each, Mapping) else each for name, each in table.items()}
+    if isinstance(buckets := table.get("buckets"), str) and not any(character.isdigit() for character in buckets):
+        name = checks.fold(buckets).removesuffix("_buckets")
+        table["buckets"] = _NAMED_BUCKETS[checks.choice("buckets", name, _NAMED_BUCKETS)]
+    return parts.build(parts.KINDS[key][mode], table, f"[{key}] with mode {mode}")
+
+
+def _parse(raw: bytes) -> Any:
+    # Keys and values are ASCII, so a legacy code page can only differ in comments and in its no-break space.
+    text, _ = webencodings.decode(raw, "utf-8", "surrogateescape")
+    text = re.sub("[\xa0\udca0]", " ", re.sub("\r\n?", "\n", text))
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text, object_pairs_hook=_without_repeats)
+        return tomllib.loads(text)
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+        number = re.search(r"line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
+        raise ValueError(f"{error}, in {line.strip()[:80]!r}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in table:
+            raise InvalidArgument(f"the key {key!r} is there twice: remove one", "INVALID_RECIPE")
+        table[key] = value
+    return table
+
+
+def _table(name: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise checks.refuse(name, value, "it must be a table of keys and values")
+    return _without_repeats([(checks.fold(str(key)), _or_none(item)) for key, item in value.items()])
+
+
+def _or_none(value: object) -> object:
+    # TOML has no null.
+    return None if isinstance(value, str) and checks.fold(value) in ("none", "null") else value
+
+
+def _pop_choice(
+    table: dict[str, Any], key: str, where: str, options: Mapping[str, object], reason: str = "INVALID_RECIPE"
+) -> str:
+    if key not in table:
+        close = difflib.get_close_matches(key, table, n=1, cutoff=0.75)
+        misspelt = f" (is {close[0]!r} meant for it?)" if close else ""
+        wanted = " or ".join(f'"{option}"' for option in options)
+        raise InvalidArgument(f"{where} has no {key}{misspelt}: set {key} to {wanted}", "INVALID_RECIPE")
+    return checks.choice(key, table.pop(key), options, reason)

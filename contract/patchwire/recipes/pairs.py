@@ -1,0 +1,41 @@
+"""The recipe behind a training sample: both sides of a pair are covered to one bucket."""
+
+from collections.abc import Iterable, Sequence
+
+from patchwire.internal import checks
+from patchwire.plan import Resampler
+from patchwire.recipes.families.frames import frames
+from patchwire.recipes.recipe import Decode, Recipe
+from patchwire.recipes.resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Cover
+from patchwire.recipes.sampling import FrameSampling, require_4n_plus_1
+
+Buckets = Iterable[Sequence[int]]
+
+
+def pair_recipe(
+    sampling: FrameSampling | None, buckets: Buckets | None, resampler: Resampler, decode: Decode | None
+) -> Recipe:
+    if not isinstance(sampling, FrameSampling | None):
+        raise checks.refuse("sampling", sampling, "it must be FrameSampling(...) or None")
+    if buckets is None:
+        buckets = IMAGE_BUCKETS if sampling is None else VIDEO_BUCKETS
+    recipe = frames(sampling, Cover(buckets), resampler=resampler, decode=decode)
+    if sampling is not None:
+        name = "num_frames" if sampling.indices is None else "the number of indices"
+        require_4n_plus_1(clip_length(sampling), "the video autoencoder", name)
+    return recipe
+
+
+def clip_length(sampling: FrameSampling) -> int | None:
+    return sampling.num_frames if sampling.indices is None else len(sampling.indices)
+
+
+def checked_text(text: object) -> str:
+    if not isinstance(text, str):
+        raise checks.refuse("text", text, "it must be a string", "INVALID_REQUEST")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        rule = f"character {error.start} is half of a surrogate pair, which UTF-8 cannot carry: remove it"
+        raise checks.refuse("text", text, rule, "INVALID_REQUEST") from None
+    return text

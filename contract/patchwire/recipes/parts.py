@@ -1,0 +1,81 @@
+"""The parts of a recipe, by the names that they have in files and on the wire. A part's keys are its class's fields."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import wraps
+from typing import Any, TypeVar
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
+from patchwire.recipes.engine_sampling import EngineSampling
+from patchwire.recipes.families.fixed_size import Planes
+from patchwire.recipes.families.frames import Frames
+from patchwire.recipes.families.inkling import Patches
+from patchwire.recipes.families.qwen_vl import MergedPatches
+from patchwire.recipes.pretrained import from_config
+from patchwire.recipes.processor import Processor
+from patchwire.recipes.recipe import Recipe
+from patchwire.recipes.resizing import Cover, Fit, Resize, Scale, ShortestEdge, SmartResize
+from patchwire.recipes.sampling import FrameSampling
+from patchwire.recipes.values import Values
+
+_Built = TypeVar("_Built")
+
+KINDS: Mapping[str, Mapping[str, type]] = {
+    "layout": {
+        "frames": Frames,
+        "patches": Patches,
+        "planes": Planes,
+        "merged_patches": MergedPatches,
+        "processor": Processor,
+    },
+    "resize": {
+        "cover": Cover,
+        "fit": Fit,
+        "resize": Resize,
+        "scale": Scale,
+        "shortest_edge": ShortestEdge,
+        "smart_resize": SmartResize,
+    },
+    "sampling": {"sampling": FrameSampling, "engine_sampling": EngineSampling},
+}
+"""For each field of a Recipe that can be one of several things, those by name."""
+
+
+def name_of(part: object) -> str:
+    return next(name for kinds in KINDS.values() for name, kind in kinds.items() if isinstance(part, kind))
+
+
+def fields_of(part: Any) -> dict[str, Any]:
+    return part.as_config() if isinstance(part, Processor) else asdict(part)
+
+
+def build(kind: Callable[..., _Built], given: dict[str, Any], where: str) -> _Built:
+    """The reverse of `fields_of`. `where` names the part in errors."""
+    if kind is Processor:
+        return from_config(given)  # type: ignore[return-value]
+    parameters = inspect.signature(kind).parameters
+    for key in given:
+        if key not in parameters:
+            message = (
+                f"{where} has no key {key!r}{checks.suggest(key, parameters)}. Its keys are {', '.join(parameters)}"
+            )
+            raise InvalidArgument(message, "INVALID_RECIPE")
+    for name, parameter in parameters.items():
+        if parameter.default is parameter.empty and name not in given:
+            raise InvalidArgument(f"{where} needs {name}: add it", "INVALID_RECIPE")
+    if isinstance(given.get("values"), dict):
+        given = given | {"values": build(Values, given["values"], "[layout.values]")}
+    return kind(**given)
+
+
+@wraps(Recipe, updated=())
+def assemble(layout: Any, **others: Any) -> Recipe:
+    """As `Recipe`, but a processor makes its own, and has transformers' default backend unless one is named."""
+    if not isinstance(layout, Processor):
+        return Recipe(layout, **others)
+    given = {name: value for name, value in others.items() if value is not None}
+    for name in given.keys() & {"resize", "crop"}:
+        raise checks.refuse(name, given[name], "a processor goes by its own settings for the size: leave it out")
+    return layout.as_recipe(**{"resampler": "torchvision"} | given)

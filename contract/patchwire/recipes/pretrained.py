@@ -1,0 +1,118 @@
+"""Turns a model's processor settings into a recipe that gives the same tensors."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal import checks
+from patchwire.plan import Resampler
+from patchwire.recipes import families
+from patchwire.recipes.model_files import ModelFiles, Settings
+from patchwire.recipes.processor import FrameRule, Processor
+from patchwire.recipes.recipe import Decode, Recipe, Sampling
+from patchwire.recipes.values import Dtype
+
+
+def from_pretrained(
+    name_or_folder: str | os.PathLike[str],
+    resampler: Resampler = "torchvision",
+    *,
+    dtype: Dtype | None = None,
+    max_tokens: int | None = None,
+    frame_rule: FrameRule = "transformers",
+    sampling: Sampling | None = None,
+    decode: Decode | None = None,
+    revision: str | None = None,
+    video_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Recipe:
+    """The recipe that gives what the model's own processor does, under the same names.
+
+    `resampler` picks transformers' backend, and `frame_rule` whose choice of video frames is made. `options`
+    override the model's settings as they do in transformers, and `video_options` those for video alone.
+    """
+    return from_files(
+        ModelFiles.read(name_or_folder, revision),
+        resampler,
+        dtype=dtype,
+        max_tokens=max_tokens,
+        frame_rule=frame_rule,
+        sampling=sampling,
+        decode=decode,
+        options=options,
+        video_options=video_options,
+    )
+
+
+def from_files(
+    files: ModelFiles,
+    resampler: Resampler = "torchvision",
+    *,
+    dtype: Dtype | None = None,
+    max_tokens: int | None = None,
+    frame_rule: FrameRule = "transformers",
+    sampling: Sampling | None = None,
+    decode: Decode | None = None,
+    options: Mapping[str, Any] | None = None,
+    image_options: Mapping[str, Any] | None = None,
+    video_options: Mapping[str, Any] | None = None,
+) -> Recipe:
+    for_image, for_video = ({**(options or {}), **(own or {})} for own in (image_options, video_options))
+    shared: dict[str, Any] = {"max_tokens": max_tokens, "decode": Decode() if decode is None else decode}
+    frame_rule = checks.choice("frame_rule", frame_rule, get_args(FrameRule))
+    try:
+        image_kind = image_processor(files)
+        if (video_kind := _video_processor(files, image_kind)) is None:
+            image = image_kind.read(files, files.image | for_video | for_image | {"dtype": dtype})
+            return image.as_recipe(resampler=resampler, sampling=sampling, **shared)
+        image = image_kind.read(files, files.image | for_image | {"dtype": dtype}, video_kind)
+        video = video_kind.read(files, files.video | for_video | {"dtype": dtype}, image_kind)
+        sampling = video.sampling_for(frame_rule, for_video) if sampling is None else sampling
+        # transformers has no Pillow backend for video.
+        clips = video.as_recipe(resampler="torchvision", sampling=sampling, **shared)
+        return image.as_recipe(resampler=resampler, video=clips, **shared)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{files.name}: {error}", error.reason) from None
+
+
+def from_config(config: Settings, is_for_video: bool = False) -> Processor:
+    """The processor of one `preprocessor_config.json`, or of one `video_preprocessor_config.json`."""
+    files = ModelFiles.of(config)
+    names_an_image_processor = config.get("image_processor_type") or config.get("feature_extractor_type")
+    try:
+        if config.get("video_processor_type") and not names_an_image_processor:
+            _refuse_own_code(config, "AutoVideoProcessor")
+            return families.find(config["video_processor_type"], "video").read(files, config)
+        image = image_processor(files)
+        video = _video_processor(files, image)
+        return video.read(files, config, image) if video and is_for_video else image.read(files, config, video)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{files.name}: {error}", error.reason) from None
+
+
+def image_processor(files: ModelFiles) -> type[Processor]:
+    _refuse_own_code(files.image, "AutoImageProcessor", "AutoFeatureExtractor")
+    named = files.image.get("image_processor_type") or files.image.get("feature_extractor_type")
+    if named := named or files.model.get("image_processor_type"):
+        return families.find(named)
+    for kind in families.processors():
+        if files.model_type in kind.model_types and not kind.is_for_video:
+            return kind
+    message = f"it names no image processor for its type, {files.model_type}: set image_processor_type"
+    raise InvalidArgument(message, "UNSUPPORTED_MODEL")
+
+
+def _video_processor(files: ModelFiles, image: type[Processor]) -> type[Processor] | None:
+    if not (name := image.video_processor_for(files)):
+        return None
+    _refuse_own_code(files.video, "AutoVideoProcessor")
+    return families.find(name, "video")
+
+
+def _refuse_own_code(settings: Settings, *auto_classes: str) -> None:
+    code = settings.get("auto_map")
+    for name in auto_classes:
+        if isinstance(code, dict) and name in code:
+            message = f"its processor is code of its own ({code[name]}), which patchwire cannot be equal to"
+            raise InvalidArgument(message, "UNSUPPORTED_MODEL")

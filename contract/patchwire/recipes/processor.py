@@ -1,0 +1,142 @@
+"""The base of the families that match a processor in transformers. Each has its name, its settings and its defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
+
+from patchwire.internal import checks
+from patchwire.plan import Filter, Plan, Source, Table, View
+from patchwire.recipes.model_files import ModelFiles, Settings
+from patchwire.recipes.recipe import Family, Recipe, Rules, Sampling
+from patchwire.recipes.settings import FILTERS, Channels, Resample, as_json, checked, unsupported
+from patchwire.recipes.values import Dtype, Values, table_of
+
+FrameRule = Literal["transformers", "vllm", "sglang"]
+
+CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+HALVES = (0.5, 0.5, 0.5)
+
+# Names and bookkeeping, and switches for what patchwire has no need of.
+_WITHOUT_EFFECT = {
+    *("image_processor_type", "video_processor_type", "feature_extractor_type", "processor_class", "auto_map"),
+    *("transformers_version", "image_seq_length", "model_valid_processing_keys", "max_image_size"),
+    *("do_convert_rgb", "device", "disable_grouping", "input_data_format"),
+    *("return_tensors", "return_metadata", "crop_size", "pad_size"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Processor(Family):
+    """A subclass's name and defaults are part of its fingerprints, so neither may change once released."""
+
+    models: ClassVar[str]
+    """Those that use it, as people name them."""
+    model_types: ClassVar[tuple[str, ...]] = ()
+    """Finds it by config.json, where no file names a processor."""
+    video_processor: ClassVar[str | None] = None
+    """The one that goes with it, where the model's files name no other."""
+    ignored: ClassVar[tuple[str, ...]] = ()
+    """Settings that transformers accepts for it, and that do not change its result."""
+    takes_frames: ClassVar[bool] = False
+    """Whether its plan also holds for a video's frames, so that a recipe may have a sampling."""
+
+    dtype: Dtype | None = None
+    """patchwire's own setting. With none, the processor's."""
+    do_resize: bool = True
+    resample: Resample = 3
+    default_to_square: bool = True
+    do_rescale: bool = True
+    rescale_factor: float = 1 / 255
+    do_normalize: bool = True
+    image_mean: Channels = HALVES
+    image_std: Channels = HALVES
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            is_square = field.name != "size" or self.default_to_square
+            object.__setattr__(self, field.name, checked(field.name, field.type, getattr(self, field.name), is_square))
+        _ = self.values
+        self.check()
+
+    def check(self) -> None:
+        """Refuses settings that are at odds with each other, or that have no exact equal."""
+
+    def plan(self, source: Source) -> Plan:
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, files: ModelFiles, settings: Mapping[str, Any], other: "type[Processor] | None" = None) -> Self:
+        """None stands for the default. What only the model's `other` processor has is left to that."""
+        own, given = cls.__dataclass_fields__, cls.implied_by(files)
+        for key, value in settings.items():
+            if key in own and value is not None:
+                given[key] = value
+            elif not cls._accepts(key, value) and not (other and other._accepts(key, value)):
+                raise unsupported(f"{cls.__name__} has {key}={value!r}{checks.suggest(key, own)}")
+        return cls(**given)
+
+    @classmethod
+    def own_settings(cls) -> list[str]:
+        """Those that the processor has in transformers."""
+        return [field.name for field in fields(cls) if field.name != "dtype" and "paths" not in field.metadata]
+
+    @classmethod
+    def implied_by(cls, files: ModelFiles) -> Settings:
+        """The settings that come from the model's other files."""
+        found: Settings = {}
+        for field in fields(cls):
+            for path in field.metadata.get("paths", ()):
+                if type(value := files.find(path)) in (int, float, str, bool):
+                    found.setdefault(field.name, value)
+        return found
+
+    @classmethod
+    def video_processor_for(cls, files: ModelFiles) -> str | None:
+        return cls.video_processor and (files.video.get("video_processor_type") or cls.video_processor)
+
+    def sampling_for(self, rule: FrameRule, options: Mapping[str, Any]) -> Sampling | None:
+        """For a video processor: another's choice of frames, given the caller's options. None leaves it its own."""
+        if rule != "transformers":
+            raise unsupported(f"frame_rule is {rule!r} for {type(self).__name__}", "choice of frames")
+        return None
+
+    def as_recipe(self, **parts: Any) -> Recipe:
+        return Recipe(self, **parts)
+
+    def as_config(self) -> Settings:
+        """What `read` makes the same processor of."""
+        kind = "video_processor_type" if self.is_for_video else "image_processor_type"
+        return {kind: type(self).__name__, **as_json(self)}
+
+    @property
+    def filter(self) -> Filter:
+        return FILTERS[self.resample]
+
+    @cached_property
+    def values(self) -> Values:
+        return Values(
+            self.dtype or ("float32" if self.do_rescale or self.do_normalize else "uint8"),
+            rescale_factor=self.rescale_factor if self.do_rescale else None,
+            mean=self.image_mean if self.do_normalize else None,
+            std=self.image_std if self.do_normalize else None,
+        )
+
+    def table(self, source: View) -> Table:
+        return table_of(self.values, source.resampler)
+
+    def plan_with(self, recipe: Recipe, source: Source) -> Plan:
+        return self.plan(source)
+
+    def rules_for(self, recipe: Recipe) -> Rules:
+        name = type(self).__name__
+        for part in ("resize", "crop", "max_tokens"):
+            yield part, getattr(recipe, part) is not None, f"{name} goes by its own settings for the size: leave it out"
+        is_refused = recipe.sampling is not None and not (self.takes_frames or self.is_for_video)
+        yield "sampling", is_refused, f"{name} takes one picture at a time: leave it out"
+
+    @classmethod
+    def _accepts(cls, key: str, value: object) -> bool:
+        is_off = value is None or (value is False and key.startswith(("do_", "use_")))
+        is_known = key in cls.__dataclass_fields__ or key in cls.ignored or key in _WITHOUT_EFFECT
+        return is_off or is_known or key.startswith("_") or (key, value) == ("data_format", "channels_first")

@@ -1,0 +1,187 @@
+"""A recipe is a family with its settings, and what is done to a source on the way there."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, fields, is_dataclass
+from functools import lru_cache
+from typing import Any, ClassVar, get_args
+
+from patchwire.internal import checks
+from patchwire.plan import Plan, Resampler, Selection, Size, Source, Timeline, View
+from patchwire.recipes import engine_sampling, sampling
+from patchwire.recipes.engine_sampling import EngineSampling
+from patchwire.recipes.resizing import Resizing, ShortestEdge, SmartResize, checked_size, resized
+from patchwire.recipes.sampling import CheckCount, FrameSampling
+
+Sampling = FrameSampling | EngineSampling
+Rules = Iterator[tuple[str, bool, str]]
+"""For each field of a recipe: its name, whether it is at odds with the others, and why."""
+
+UNHASHED = {"unhashed": True}
+"""Metadata for a field that changes no byte of a result."""
+
+
+class Family:
+    """One model's settings, and a pure function from a source's description to a plan."""
+
+    __slots__ = ()
+
+    takes_any_video: ClassVar[bool] = False
+    """Whether it takes a video where the recipe has no sampling."""
+    is_for_video: ClassVar[bool] = False
+    """Whether it chooses frames by itself, and so takes an animation for a video."""
+    needs_count: ClassVar[bool] = False
+    """Whether frames found late in a video can change what is made of early ones."""
+    instead_of_video: ClassVar[str] = "use a recipe for video"
+
+    @property
+    def frames_per_step(self) -> int:
+        """A stream's batches are multiples of this."""
+        return 1
+
+    def plan_with(self, recipe: "Recipe", source: Source) -> Plan:
+        raise NotImplementedError
+
+    def choose_frames(self, video: Timeline) -> list[int]:
+        """Where the recipe has no sampling."""
+        return list(range(len(video.times)))
+
+    def rules_for(self, recipe: "Recipe") -> Rules:
+        yield "resize", isinstance(recipe.resize, SmartResize), "only merged patches take a SmartResize"
+        yield "max_tokens", bool(recipe.max_tokens), "only the size of patches can follow a budget: leave it out"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Decode:
+    """How a file becomes 8-bit RGB. With the first four switches off, an image is Pillow's `convert("RGB")`."""
+
+    apply_orientation: bool = True
+    composite_transparency: bool = True
+    scale_16_bit: bool = True
+    convert_icc: bool = False
+    trust_index: bool = True
+    """Off, a video is decoded from start to end, which finds damage in frames that are not sampled."""
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            checks.switch(field.name, getattr(self, field.name))
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """Build one with `inkling`, `frames` or `from_pretrained`."""
+
+    layout: Family
+    _: KW_ONLY
+    resize: Resizing | None = None
+    sampling: Sampling | None = None
+    resampler: Resampler = "pillow"
+    decode: Decode = Decode()
+    crop: Size | None = None
+    """Keeps this much of the centre, after the resize."""
+    max_tokens: int | None = None
+    """What would make more is resized to the largest size that does not."""
+    video: "Recipe | None" = None
+    """What is followed in this one's place if the media is a video."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "resampler", checks.choice("resampler", self.resampler, get_args(Resampler)))
+        for name, kind, rule in (
+            ("layout", Family, "Frames(), Patches(...), Planes(...) or MergedPatches(...)"),
+            ("resize", Resizing | None, "Cover(...), Fit(...), Resize(...), Scale(...), ShortestEdge(...) or None"),
+            ("sampling", Sampling | None, "FrameSampling(...), EngineSampling(...) or None"),
+            ("decode", Decode, "Decode(...)"),
+            ("video", Recipe | None, "a Recipe or None"),
+        ):
+            if not isinstance(getattr(self, name), kind):
+                raise checks.refuse(name, getattr(self, name), f"it must be {rule}")
+        if self.crop is not None:
+            object.__setattr__(self, "crop", checked_size("crop", self.crop))
+        if self.max_tokens is not None:
+            object.__setattr__(self, "max_tokens", checks.whole("max_tokens", self.max_tokens))
+        for name, is_wrong, rule in self._rules():
+            if is_wrong:
+                raise checks.refuse(name, getattr(self, name), rule)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for recipes that compute the same, in any process or release. The seed is no part of it."""
+        return _fingerprint(self)
+
+    def _rules(self) -> Rules:
+        resize, video = self.resize, self.video
+        yield from self.layout.rules_for(self)
+        least = (resize.length,) * 2 if isinstance(resize, ShortestEdge) else getattr(resize, "size", (0, 0))
+        sticks_out = any(side > most for side, most in zip(self.crop or (), least, strict=False))
+        yield "crop", sticks_out, "it must lie within a Resize or a ShortestEdge, since a crop never pads"
+        is_sound = video is None or (video.video is None and samples_frames(video) and video.decode == self.decode)
+        yield "video", not is_sound, "it must have a sampling, this recipe's decode, and no video of its own"
+
+
+RecipeLike = Recipe | str | os.PathLike[str]
+"""A recipe, a preset's name, or the path of a TOML or JSON file."""
+
+
+def plan_for(recipe: Recipe, size: Size, video: Selection | None = None, label: str = "the media") -> Plan:
+    """What the recipe makes of an image of this size, or of these frames of a video."""
+    recipe = (video and recipe.video) or recipe
+    source = Source(size, recipe.resampler, len(video.indices) if video else 0, label=label, video=video)
+    return recipe.layout.plan_with(recipe, source)
+
+
+def plan_again(recipe: Recipe, size: Size, frame_indices: Sequence[int] = ()) -> Plan:
+    """The views and layouts behind a result. Its tensors of times are not known here."""
+    return plan_for(recipe, size, Selection.untimed(frame_indices) if frame_indices else None)
+
+
+def placed(recipe: Recipe, source: Source) -> View:
+    """The source after the recipe's resize and crop."""
+    view = resized(source, recipe.resize)
+    return view if recipe.crop is None else view.centred(recipe.crop)
+
+
+def samples_frames(recipe: Recipe) -> bool:
+    return recipe.sampling is not None or recipe.layout.is_for_video
+
+
+def takes_video(recipe: Recipe) -> bool:
+    return recipe.video is not None or recipe.layout.takes_any_video or samples_frames(recipe)
+
+
+def choose_frames(recipe: Recipe, video: Timeline, seed: int | None, check_count: CheckCount) -> list[int]:
+    if isinstance(recipe.sampling, FrameSampling):
+        return sampling.choose(recipe.sampling, video, seed, check_count)
+    if recipe.sampling is None:
+        return recipe.layout.choose_frames(video)
+    check_count("the sampling", recipe.sampling.num_frames or 0)
+    return engine_sampling.choose(recipe.sampling, video, recipe.layout.frames_per_step)
+
+
+def needs_count(recipe: Recipe) -> bool:
+    """Whether frames found late in a video can change which early ones are chosen, or what is made of them."""
+    rule = recipe.sampling
+    if not isinstance(rule, FrameSampling):
+        return recipe.layout.needs_count or rule is not None
+    return recipe.layout.needs_count or rule.is_timed or (rule.num_frames is not None and rule.mode != "first")
+
+
+@lru_cache(maxsize=64)
+def _fingerprint(recipe: Recipe) -> str:
+    text = json.dumps(_canonical(recipe), sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def _canonical(value: Any) -> object:
+    if isinstance(value, tuple):
+        return [*map(_canonical, value)]
+    if not is_dataclass(value):
+        return value + 0.0 if isinstance(value, float) else value  # -0.0 becomes 0.0.
+    # A field at its default is left out, so that a release can add one without changing any fingerprint.
+    given = {
+        field.name: _canonical(getattr(value, field.name))
+        for field in fields(value)
+        if getattr(value, field.name) != field.default and "unhashed" not in field.metadata
+    }
+    return {type(value).__name__: given}

@@ -1,0 +1,96 @@
+"""Brings a Pillow image of any mode to 8-bit RGB, by a recipe's Decode."""
+
+import io
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from patchwire.preprocessing.decode.source import Description
+from patchwire.preprocessing.kernels.interface import Pixels
+from patchwire.recipes import Decode
+
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
+_WHITE_IS_ZERO, _SIGNED = 0, 2
+
+
+def describe(image: Image.Image, rules: Decode, description: Description, bit_depth: int) -> None:
+    """Says from the header what `to_rgb` will do."""
+    if _grey_bits(image) and not rules.scale_16_bit:
+        description.steps.append(f"clipped {bit_depth}-bit samples to 8 bits")
+    elif image.mode in ("I", "F") and not _grey_bits(image):
+        description.warn("32-bit samples have no set range, and are clipped to 0-255: save 8 or 16 bits")
+    elif bit_depth > 8:
+        description.steps.append(f"scaled {bit_depth}-bit samples to 8 bits")
+    if rules.convert_icc and image.info.get("icc_profile"):
+        description.steps.append("converted from its ICC profile to sRGB")
+    if image.has_transparency_data:
+        composited = rules.composite_transparency
+        description.steps.append("composited transparency on white" if composited else "dropped transparency")
+
+
+def to_rgb(
+    image: Image.Image, rules: Decode, description: Description, keyed: NDArray[np.bool_] | None = None
+) -> Pixels:
+    """`keyed` marks the transparent pixels of a picture that has a colour key."""
+    profile, alpha = image.info.get("icc_profile"), None
+    if keyed is not None:
+        alpha = Image.fromarray(~keyed)
+    elif rules.composite_transparency and image.has_transparency_data:
+        alpha = image.convert("RGBA").getchannel("A")
+
+    if rules.scale_16_bit and (bits := _grey_bits(image)):
+        image = _scaled_to_8_bits(image, bits)
+    if rules.convert_icc and profile:
+        image = _to_srgb(image, profile, description)
+    image = _opaque(image, "RGB")
+    if alpha is not None:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    return np.asarray(image)
+
+
+def tiff_bit_depth(image: Image.Image) -> int:
+    return int(np.max(_tiff_tag(image, _BITS_PER_SAMPLE, 1)))
+
+
+def _opaque(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode == "P" and image.has_transparency_data:
+        image = image.convert("RGBA")  # The direct way gives the same colours, and a warning.
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _grey_bits(image: Image.Image) -> int:
+    """The bits of a deep grey picture's range, else 0. Pillow scales deep colour itself, but clips grey."""
+    if not image.mode.startswith("I"):
+        return 0
+    bits = tiff_bit_depth(image) if image.format == "TIFF" else 16
+    signed = _SIGNED in np.atleast_1d(_tiff_tag(image, _SAMPLE_FORMAT, 1))
+    return bits - signed if bits <= 16 else 0
+
+
+def _scaled_to_8_bits(image: Image.Image, bits: int) -> Image.Image:
+    white = (1 << bits) - 1
+    levels = np.rint(np.arange(white + 1) * (255 / white)).astype(np.uint8)
+    grey = levels[np.asarray(image).clip(0, white)]
+    return Image.fromarray(~grey if _tiff_tag(image, _PHOTOMETRIC, 1) == _WHITE_IS_ZERO else grey)
+
+
+def _to_srgb(image: Image.Image, profile: bytes, description: Description) -> Image.Image:
+    from PIL import ImageCms
+
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        mode = {"GRAY": "L", "CMYK": "CMYK", "Lab": "LAB"}.get(source.profile.xcolor_space.strip(), "RGB")
+        if mode == "RGB" or image.mode in (mode, f"{mode}A"):
+            transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
+            return transform.apply(_opaque(image, mode))
+        cause = f"it is for {mode} and the picture is {image.mode}"
+    except (OSError, ValueError, TypeError, ImageCms.PyCMSError) as error:
+        cause = str(error)
+    description.warn(f"the ICC profile cannot be used ({cause}), so the colours are left as stored")
+    return image
+
+
+def _tiff_tag(image: Image.Image, tag: int, default: int) -> int | tuple[int, ...]:
+    value: int | tuple[int, ...] = getattr(image, "tag_v2", {}).get(tag, default)
+    return value

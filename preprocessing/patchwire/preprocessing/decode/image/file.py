@@ -1,0 +1,169 @@
+"""Image files, through an allow-list of Pillow's readers."""
+
+import importlib
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import PIL.ImageFile
+from PIL import ExifTags, Image
+
+from patchwire.errors import InvalidArgument, PatchwireError
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode.image import color, jpeg, png
+from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation, Replan, Still
+from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
+from patchwire.preprocessing.job import Job
+from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
+from patchwire.recipes import Size
+
+# Each is built directly. Image.open would try other readers, and apply a pixel limit of its own.
+_READERS = {
+    "JPEG": ("PIL.JpegImagePlugin", "JpegImageFile"),
+    "PNG": ("PIL.PngImagePlugin", "PngImageFile"),
+    "WebP": ("PIL.WebPImagePlugin", "WebPImageFile"),
+    "GIF": ("PIL.GifImagePlugin", "GifImageFile"),
+    "BMP": ("PIL.BmpImagePlugin", "BmpImageFile"),
+    "TIFF": ("PIL.TiffImagePlugin", "TiffImageFile"),
+    "AVIF": ("PIL.AvifImagePlugin", "AvifImageFile"),
+    "HEIC": ("pillow_heif", "HeifImageFile"),
+}
+_ANIMATED = ("GIF", "PNG", "WebP", "AVIF")
+_TURNED_BY_READER = ("TIFF", "HEIC")
+_420 = [(2, 2), (1, 1), (1, 1)]
+_PILLOW_BYTES_PER_PIXEL = 20
+"""Four for its own image, and as many again for each conversion, mask and copy on the way to an array."""
+_lenient_pillow = threading.Lock()
+
+
+class ImageFile(Still):
+    def __init__(self, source: Payload, format: str, job: Job) -> None:
+        self.label, self.source, self.format = source.label, source, format
+        self._rules = job.recipe.decode
+        self._image = image = self.open()
+        self._stored_size = Size(image.height, image.width)
+        job.limits.check_pixels(self.label, self._stored_size)
+
+        self.description = Description(format, self._stored_size)
+        orientation = self._read_orientation()
+        self._orientation = UPRIGHT
+        if format in _TURNED_BY_READER:
+            self.description.steps += orientation.steps
+        elif self._rules.apply_orientation:
+            self._orientation = orientation
+            self.description.size = orientation.size(self._stored_size)
+            self.description.steps += orientation.steps
+        with self.reading():
+            color.describe(image, self._rules, self.description, self._bit_depth())
+        self._converts_colours = self._rules.convert_icc and bool(image.info.get("icc_profile"))
+        self._tries_turbojpeg = format == "JPEG" and image.mode != "CMYK" and jpeg.decoder_name() == "turbojpeg"
+        if self._tries_turbojpeg and self._orientation == UPRIGHT and not self._converts_colours:
+            self.may_have_ycbcr = [layer[1:3] for layer in getattr(image, "layer", ())] == _420
+        per_pixel = _PILLOW_BYTES_PER_PIXEL * (self._converts_colours or not self._tries_turbojpeg)
+        if self._tries_turbojpeg:
+            # A turned picture is copied once, and a progressive one keeps 16-bit coefficients until its last scan.
+            per_pixel += 3 + 3 * (self._orientation != UPRIGHT) + 6 * ("progressive" in image.info)
+        self.decode_bytes = source.size + per_pixel * math.prod(self._stored_size)
+
+    def open(self) -> PIL.ImageFile.ImageFile:
+        module, name = _READERS[self.format]
+        reader: type[PIL.ImageFile.ImageFile] = getattr(importlib.import_module(module), name)
+        with self.reading():
+            image = reader(self.source.open())
+        if self.format == "JPEG":
+            # libjpeg cannot pause for more input inside an arithmetic-coded scan.
+            image.decodermaxblock = self.source.size
+        return image
+
+    def is_animated(self) -> bool:
+        with self.reading():
+            return self.format in _ANIMATED and bool(getattr(self._image, "is_animated", False))
+
+    def decode(self, into: Pixels | None = None) -> Pixels:
+        if self._tries_turbojpeg:
+            # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
+            is_upright = self._orientation == UPRIGHT
+            pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None)
+            if pixels is None:
+                self._tries_turbojpeg = self.may_have_ycbcr = False
+                self.decode_bytes += _PILLOW_BYTES_PER_PIXEL * math.prod(self._stored_size)
+                raise Replan
+            if not self._converts_colours:
+                return pixels if is_upright else self._orientation.view(pixels)
+        pixels = self.decode_frame(self._image)
+        if pixels.shape[:2] != self.description.size:
+            raise unreadable(self.source, self.format, "its pixels and its header differ in size")
+        return pixels
+
+    def decode_ycbcr(self, into: Ycbcr) -> None:
+        if not jpeg.decode_ycbcr(self.source, into):
+            self.may_have_ycbcr = False
+            raise Replan
+
+    def decode_frame(self, image: Image.Image) -> Pixels:
+        """The frame that `image`, from `open`, stands at."""
+        with self.reading():
+            image.load()
+            keyed = None
+            if self.format == "PNG" and self._rules.composite_transparency:
+                keyed = png.keyed_pixels(self.source, image)
+            return self._orientation.view(color.to_rgb(image, self._rules, self.description, keyed))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Pillow's readers meet a bad file with errors of every type."""
+        try:
+            with _strict_about_truncation():
+                yield
+        except (PatchwireError, MemoryError):
+            raise
+        except Image.DecompressionBombError as error:
+            message = f"{self.label} is past Pillow's limit ({error}): raise PIL.Image.MAX_IMAGE_PIXELS"
+            raise InvalidArgument(message, "LIMIT_EXCEEDED") from None
+        except Exception as error:
+            raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> InvalidArgument:
+        cause = str(error).strip() or type(error).__name__
+        lacks_support = any(word in cause.lower() for word in ("cannot handle", "unsupported", "unknown pixel"))
+        if lacks_support and not is_cut_short(self.source, self.format):
+            return InvalidArgument(
+                f"{self.label} is a kind of {self.format} that is not supported ({cause}): save it as 8-bit RGB",
+                "UNSUPPORTED_FORMAT",
+            )
+        return unreadable(self.source, self.format, cause, truncated="truncated" in cause.lower())
+
+    def _read_orientation(self) -> Orientation:
+        image = self._image
+        if self.format == "HEIC":
+            return Orientation.from_exif(image.info.get("original_orientation"))
+        try:
+            if self.format == "PNG":
+                png.read_late_metadata(self.source, image)
+            # Not image.getexif(), which decodes a PNG.
+            return Orientation.from_exif(Image.Image.getexif(image).get(ExifTags.Base.Orientation))
+        except Exception:
+            self.description.warn("the EXIF data is unreadable, so the picture is taken as upright")
+            return UPRIGHT
+
+    def _bit_depth(self) -> int:
+        if self.format == "PNG":
+            return png.bit_depth(self.source)
+        if self.format == "TIFF":
+            return color.tiff_bit_depth(self._image)
+        return int(self._image.info.get("bit_depth", 8))
+
+
+@contextmanager
+def _strict_about_truncation() -> Iterator[None]:
+    """Training code often tells Pillow, for its whole process, to pad truncated files with grey."""
+    if not PIL.ImageFile.LOAD_TRUNCATED_IMAGES and not _lenient_pillow.locked():
+        yield
+        return
+    with _lenient_pillow:
+        setting, PIL.ImageFile.LOAD_TRUNCATED_IMAGES = PIL.ImageFile.LOAD_TRUNCATED_IMAGES, False
+        try:
+            yield
+        finally:
+            PIL.ImageFile.LOAD_TRUNCATED_IMAGES = setting

@@ -1,0 +1,97 @@
+"""The fast way to decode a JPEG, through libturbojpeg's own C interface. Whatever it doubts is left to Pillow."""
+
+import ctypes
+import os
+from contextlib import suppress
+from ctypes import c_char_p, c_int, c_ulong, c_void_p
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.errors import FailedPrecondition
+from patchwire.internal import buffers
+from patchwire.internal.inputs import Payload
+from patchwire.plan import Size
+from patchwire.preprocessing.decode.truncation import unreadable
+from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
+
+_RGB, _YCBCR, _SAMPLING_420 = 0, 1, 2  # TJPF_RGB, TJCS_YCbCr and TJSAMP_420
+_MIN_SMOOTHED_WIDTH = 5  # In a narrower picture libjpeg only repeats the chroma.
+_STOP_ON_WARNING = 8192  # TJFLAG_STOPONWARNING. The fast DCT and fast upsampling change bytes, and stay off.
+_NAMES = (
+    "libturbojpeg.so.0",
+    "libturbojpeg.0.dylib",
+    "/opt/libjpeg-turbo/lib64/libturbojpeg.so.0",
+    *(f"{root}/opt/jpeg-turbo/lib/libturbojpeg.dylib" for root in ("/opt/homebrew", "/usr/local")),
+)
+_INPUT = (c_void_p, c_void_p, c_ulong)
+_SIGNATURES = {
+    "tjInitDecompress": (c_void_p, ()),
+    "tjDestroy": (c_int, (c_void_p,)),
+    "tjGetErrorStr2": (c_char_p, (c_void_p,)),
+    "tjDecompressHeader3": (c_int, (*_INPUT, *[ctypes.POINTER(c_int)] * 4)),
+    "tjDecompress2": (c_int, (*_INPUT, c_void_p, *[c_int] * 5)),
+    "tjDecompressToYUV2": (c_int, (*_INPUT, c_void_p, *[c_int] * 4)),
+}
+
+
+def decoder_name() -> str:
+    return "pillow" if _library() is None else "turbojpeg"
+
+
+def decode(source: Payload, size: Size, into: Pixels | None = None) -> Pixels | None:
+    target = buffers.borrow_pixels("decoded", size) if into is None else into
+    fault = _decompress(source, target, size, as_planes=False)
+    # Cut short but closed with an end marker: Pillow would fill the rest with grey.
+    if "premature end of data segment" in fault or "found marker 0xd9 instead of RST" in fault:
+        raise unreadable(source, "JPEG", fault, truncated=True)
+    return None if fault else target
+
+
+def decode_ycbcr(source: Payload, into: Ycbcr) -> bool:
+    """False also for a faulty file, which `decode` then explains."""
+    return into.size.width >= _MIN_SMOOTHED_WIDTH and not _decompress(source, into.samples, into.size, as_planes=True)
+
+
+def _decompress(source: Payload, target: NDArray[np.uint8], size: Size, as_planes: bool) -> str:
+    """Gives what went wrong, if anything."""
+    assert target.flags.c_contiguous
+    library, data, (height, width) = _library(), np.frombuffer(source.read(), np.uint8), size
+    if library is None or not (handle := library.tjInitDecompress()):
+        return "libturbojpeg cannot start"
+    try:
+        given, header = (handle, data.ctypes.data, len(data)), [c_int() for _ in range(4)]
+        if not library.tjDecompressHeader3(*given, *header):
+            # A file with two frame headers can show each library another size.
+            wanted = [width, height, _SAMPLING_420, _YCBCR][: 4 if as_planes else 2]
+            if [each.value for each in header[: len(wanted)]] != wanted:
+                return "it is not as its header said"
+            if as_planes:
+                failed = library.tjDecompressToYUV2(*given, target.ctypes.data, width, 1, height, _STOP_ON_WARNING)
+            else:
+                failed = library.tjDecompress2(*given, target.ctypes.data, width, 0, height, _RGB, _STOP_ON_WARNING)
+            if not failed:
+                return ""
+        return str(library.tjGetErrorStr2(handle).decode()) or "unknown error"
+    finally:
+        library.tjDestroy(handle)
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    wanted = os.environ.get("PATCHWIRE_JPEG_DECODER", "").lower() or "auto"
+    for path in () if wanted == "pillow" else _NAMES:
+        with suppress(OSError, AttributeError):
+            library = ctypes.CDLL(path)
+            for name, signature in _SIGNATURES.items():
+                library_function = getattr(library, name)
+                library_function.restype, library_function.argtypes = signature
+            return library
+    if wanted == "turbojpeg":
+        raise FailedPrecondition(
+            "--jpeg-decoder (PATCHWIRE_JPEG_DECODER) is turbojpeg, but libturbojpeg did not load: "
+            "install it (on Debian, apt-get install libturbojpeg0), or use auto",
+            "TURBOJPEG_UNAVAILABLE",
+        )
+    return None

@@ -1,0 +1,54 @@
+"""Writes views into a layout's tensor, and reads them back. Workers and the SDK share it, so they cannot disagree."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.plan import Layout, Table
+from patchwire.preprocessing.kernels.interface import Conversion, Kernels, Pixels, Ycbcr
+
+
+def places(layout: Layout, tensor: NDArray[Any], position: int) -> Iterator[NDArray[Any]]:
+    """Where each view of the frame at `position` goes. The last frame fills what is left of its step."""
+    step, first = divmod(position, layout.depth)
+    frames = slice(first, None if position == layout.frames - 1 else first + 1)
+    return (place[..., frames, :, :] for place in layout.places(tensor, step))
+
+
+def write(place: NDArray[Any], picture: Pixels | Ycbcr, table: Table, kernels: Kernels) -> None:
+    """Only a table with a line takes a JPEG's planes."""
+    if table.line is not None:
+        kernels.patchify(
+            picture, place[:, :, 0, 0, :, 0].transpose(0, 1, 3, 4, 2), Conversion(table.entries, table.line)
+        )
+    else:
+        assert not isinstance(picture, Ycbcr)
+        kernels.to_planes(picture, place, table.entries)
+
+
+def clear_gaps(layout: Layout, tensor: NDArray[Any]) -> None:
+    for gap in layout.gaps(tensor):
+        gap.fill(0)
+
+
+def fill(layout: Layout, tensor: NDArray[Any], pictures: Iterable[Pixels | Ycbcr], kernels: Kernels) -> None:
+    """From all the views of all the frames, in order."""
+    targets = (place for position in range(layout.frames) for place in places(layout, tensor, position))
+    for place, picture in zip(targets, pictures, strict=True):
+        write(place, picture, layout.table, kernels)
+    clear_gaps(layout, tensor)
+
+
+def read(layout: Layout, tensor: NDArray[Any], position: int) -> Iterator[Pixels]:
+    """A frame's views with their padding, each value as the byte whose entry is nearest."""
+    entries = layout.table.floats[:, :256]
+    for place in places(layout, tensor, position):
+        rows, _, down, _, _, _, height, _ = place.shape
+        planes = place[..., 0, :, :].transpose(4, 0, 2, 5, 1, 3, 6).reshape(3, rows * down * height, -1)
+        values = Table(layout.table.dtype, planes).floats
+        levels = [
+            np.searchsorted((each[:-1] + each[1:]) / 2, plane) for each, plane in zip(entries, values, strict=True)
+        ]
+        yield np.stack(levels, -1).astype(np.uint8)

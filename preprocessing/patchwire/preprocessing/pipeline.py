@@ -1,0 +1,211 @@
+"""The one way a request flows: open the source, plan, be admitted, decode, make views, lay out."""
+
+import math
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+
+import numpy as np
+
+from patchwire import results
+from patchwire.errors import InvalidArgument
+from patchwire.internal import buffers
+from patchwire.internal.inputs import Payload
+from patchwire.plan import Plan, Selection, Tensors, steps_of
+from patchwire.preprocessing import decode
+from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.decode.source import Clip, FrameReader, Replan, Still
+from patchwire.preprocessing.executor import Executor
+from patchwire.preprocessing.job import Job
+from patchwire.preprocessing.kernels.interface import Ycbcr
+from patchwire.recipes import recipe as recipes
+from patchwire.results import Result
+
+_MAX_EARLY_BYTES = 64 << 20
+"""A larger output waits for the decode, so that a header alone cannot claim much memory."""
+
+
+def plan(payload: Payload, job: Job) -> results.Plan:
+    media = _open(payload, job)
+    indices = choose_frames(media, job) if isinstance(media, Clip) else []
+    planned = _plan(media, job, indices, len(indices))
+    Executor(planned, job, media.label)  # For its checks.
+    return _summary(media, planned, job, indices, exact=isinstance(media, Still) or media.is_counted)
+
+
+def run(payload: Payload, job: Job, batch_frames: int = 0) -> Generator[Result, None, None]:
+    """Gives one Result, or for a video and `batch_frames` above 0 one for each batch."""
+    media = _open(payload, job)
+    if isinstance(media, Clip):
+        yield from _run_clip(media, job, batch_frames)
+        return
+    while True:
+        with suppress(Replan):
+            result = _run_still(media, job)
+            break
+    yield result
+
+
+def open_source(payload: Payload, job: Job, instead_of_video: str | None) -> Still | Clip:
+    """With `instead_of_video`, only an image will do, and that is the advice for a video."""
+    with job.timing("probe"):
+        media = decode.identify(payload, job, animate=not instead_of_video and recipes.samples_frames(job.recipe))
+        if isinstance(media, Clip):
+            with closing(media.open()) as steps:
+                for memory_bytes in steps:
+                    job.admit(memory_bytes, True)
+            if instead_of_video:
+                message = f"{payload.label} is a video, but an image is needed here: {instead_of_video}"
+                raise InvalidArgument(message, "WRONG_MEDIA_KIND")
+            job.limits.check_frames(payload.label, len(media.times))
+    job.limits.check_pixels(payload.label, media.description.size)
+    return media
+
+
+def choose_frames(clip: Clip, job: Job) -> list[int]:
+    try:
+        return recipes.choose_frames(job.recipe, clip, job.seed, job.limits.check_frames)
+    except InvalidArgument as error:
+        if clip.is_counted or error.reason == "LIMIT_EXCEEDED":
+            raise
+    clip.count()  # No choice of frames is refused on an estimate.
+    return choose_frames(clip, job)
+
+
+def _open(payload: Payload, job: Job) -> Still | Clip:
+    recipe = job.recipe
+    advice = None if recipes.takes_video(recipe) else f"pass one frame, or {recipe.layout.instead_of_video}"
+    media = open_source(payload, job, advice)
+    if isinstance(media, Clip) and recipe.video is not None:
+        job.follow(recipe.video)
+    return media
+
+
+def _plan(
+    media: Still | Clip, job: Job, batch: Sequence[int] = (), sampled: int = 0, seconds: Sequence[float] | None = None
+) -> Plan:
+    video = None
+    if isinstance(media, Clip):
+        video = Selection(media, batch, media.times[list(batch)] if seconds is None else np.array(seconds), sampled)
+    return recipes.plan_for(job.recipe, media.description.size, video, media.label)
+
+
+def _admit(media: Still | Clip, planned: Plan, job: Job, slots: int = 1) -> Executor:
+    """The last step before anything large is allocated. A stream has two `slots` for its batches."""
+    executor = Executor(
+        job.route(planned, isinstance(media, Still) and _takes_planes(media, planned)), job, media.label
+    )
+    job.limits.check_output(media.label, planned.output_bytes)
+    job.admit(media.decode_bytes + executor.memory_bytes + slots * planned.output_bytes, False)
+    return executor
+
+
+def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int], exact: bool = True) -> results.Plan:
+    description = media.description
+    return results.Plan(
+        tensors=tuple(planned.specs),
+        kind="video" if isinstance(media, Clip) else "image",
+        format=description.format,
+        source_size=description.size,
+        output_size=planned.size,
+        exact=exact,
+        num_tokens=planned.tokens,
+        patch_grid=planned.grid,
+        frame_count=len(media.times) if isinstance(media, Clip) and (media.is_counted or not exact) else None,
+        frame_indices=tuple(batch),
+        seed=job.seed,
+        pixel_aspect_ratio=description.pixel_aspect_ratio,
+        steps=(*description.steps, *steps_of(planned.views)),
+        warnings=(*description.warnings, *planned.warnings),
+        normalized=next(iter(planned.layouts.values())).table.is_normalized,
+        fingerprint=job.fingerprint,
+    )
+
+
+def _run_still(still: Still, job: Job) -> Result:
+    planned = _plan(still, job)
+    executor = _admit(still, planned, job)
+    tensors = _fill_from_planes(still, executor, job) or _fill_from_rgb(still, executor, job)
+    executor.finish(tensors, planned)
+    # Last, since a decode can find what the header did not show.
+    return Result(tensors, plan=_summary(still, planned, job, ()), timings=job.take_timings())
+
+
+def _takes_planes(still: Still, planned: Plan) -> bool:
+    """A resize needs the whole picture in RGB, but patches can be cut from each row as it is converted."""
+    if not still.may_have_ycbcr or (layout := planned.unchanged) is None or layout.table.line is None:
+        return False
+    return math.prod(Ycbcr.shape_for(still.description.size)) <= _MAX_EARLY_BYTES
+
+
+def _fill_from_planes(still: Still, executor: Executor, job: Job) -> Tensors | None:
+    size, planned = still.description.size, executor.plan
+    if not planned.layouts:
+        tensors = job.allocate(planned.specs)
+        samples = tensors[planned.specs[0].name]
+    elif _takes_planes(still, planned) and _kernels.selected().name == "avx2":
+        tensors, samples = {}, buffers.borrow("decoded", Ycbcr.shape_for(size))
+    else:
+        return None
+    with job.timing("decode"):
+        still.decode_ycbcr(picture := Ycbcr(samples, size))
+    job.checkpoint()
+    if not tensors:
+        executor.put_planes(tensors := job.allocate(planned.specs), picture)
+    return tensors
+
+
+def _fill_from_rgb(still: Still, executor: Executor, job: Job) -> Tensors:
+    planned, tensors, into = executor.plan, {}, None
+    if (layout := planned.unchanged) and layout.is_pixels and planned.output_bytes <= _MAX_EARLY_BYTES:
+        tensors = job.allocate(planned.specs)
+        into = tensors[next(iter(planned.layouts))].reshape(*still.description.size, 3)
+    with job.timing("decode"):
+        pixels = still.decode(into)
+    job.checkpoint()
+    tensors = tensors or job.allocate(planned.specs)
+    if pixels is not into:
+        executor.put(tensors, pixels, [0])
+    return tensors
+
+
+def _run_clip(clip: Clip, job: Job, batch_frames: int) -> Iterator[Result]:
+    """Works from the packets' frame count, and starts over where the decode proves it wrong."""
+    if batch_frames and recipes.needs_count(job.recipe):
+        with job.timing("probe"):
+            clip.count()  # A batch that has been sent cannot start over.
+    depth = job.recipe.layout.frames_per_step
+    sent_indices: list[int] = []
+    sent_times: list[float] = []
+    while True:
+        indices = choose_frames(clip, job)
+        done = len(sent_indices)
+        if indices[:done] != sent_indices or not np.array_equal(clip.times[sent_indices], sent_times, equal_nan=True):
+            raise InvalidArgument(
+                f"{clip.label} is damaged in a way that its index hides, so the batches sent so far hold the "
+                "wrong frames: use process, or Decode(trust_index=False)",
+                "CORRUPT_MEDIA",
+            )
+        size = max(depth, batch_frames - batch_frames % depth) if batch_frames else len(indices)
+        with suppress(Replan):
+            for result, seconds in _batches(clip, indices, done, size, job):
+                sent_indices += result.plan.frame_indices
+                sent_times += seconds
+                yield result
+            return
+
+
+def _batches(clip: Clip, indices: list[int], done: int, size: int, job: Job) -> Iterator[tuple[Result, list[float]]]:
+    """Each batch after the first `done` frames, with the times of its frames."""
+    with closing(FrameReader(clip, indices[done:], job, recipes.needs_count(job.recipe))) as reader:
+        for start in range(done, len(indices), size):
+            batch = indices[start : start + size]
+            if max(batch) >= len(clip.times):  # An earlier batch's decode has shown that the video is shorter.
+                raise Replan
+            executor = _admit(clip, _plan(clip, job, batch, len(indices)), job, slots=1 + (size < len(indices)))
+            tensors, seconds = job.allocate(executor.plan.specs), [math.nan] * len(batch)
+            for frame, positions in reader.read(batch):
+                executor.put(tensors, frame.pixels, positions)
+                for position in positions:
+                    seconds[position] = frame.seconds
+            executor.finish(tensors, planned := _plan(clip, job, batch, len(indices), seconds))
+            yield Result(tensors, plan=_summary(clip, planned, job, batch), timings=job.take_timings()), seconds

@@ -1,0 +1,159 @@
+"""Makes a plan's views from a source's pixels."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from patchwire.internal import buffers
+from patchwire.plan import Cropped, Derived, Padded, Resized, Size, View, lineage
+from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.kernels.interface import Pass, Pixels
+
+_BLUR_COPIES = 4
+_WEIGHT_BYTES_PER_LINE = 100
+
+
+class Renderer:
+    """A view that several others read is made once. Any other is made straight into the place that needs it, and of a
+    resize that is cropped only what the crop keeps."""
+
+    def __init__(self, views: Sequence[View]) -> None:
+        self._made = dict.fromkeys(each for view in views for each in lineage(view))
+        uses = Counter([*views, *(view.parent for view in self._made)])
+        self._shared = {view: f"shared {at}" for at, view in enumerate(each for each in uses if uses[each] > 1)}
+        self._kept: dict[View, Pixels] = {}
+
+    def measure(self) -> tuple[int, Size, Size]:
+        """About the most memory that it takes, its largest view, and the most that lies between a resize's passes."""
+        held: dict[str, int] = {}
+        passing, sizes, between = [0], [Size(0, 0)], [Size(0, 0)]
+        cropped = {resize: view for view in self._made if (resize := self._fused(view))}
+        for view in self._made:
+            if view not in cropped:
+                sizes.append(view.size)
+                held[self._slot(view)] = max(held.get(self._slot(view), 0), 3 * math.prod(view.size))
+            if isinstance(view, Resized):
+                between.append(_first_pass_size(view, kept := cropped.get(view, view).size))
+                passing.append(3 * math.prod(between[-1]) + _WEIGHT_BYTES_PER_LINE * sum((*view.parent.size, *kept)))
+            elif isinstance(view, Padded) and view.colour is None:
+                passing.append(_BLUR_COPIES * 3 * math.prod(view.size))
+        return sum(held.values()) + max(passing), max(sizes, key=math.prod), max(between, key=math.prod)
+
+    def start(self, pixels: Pixels, source: View) -> None:
+        """Takes the next picture, which may be a turned view."""
+        self._kept.clear()
+        if (found := Size(*pixels.shape[:2])) != source.size:  # A video can change size in mid-stream.
+            stretch = Resized(source.size, source.resampler, parent=View(found), filter="bicubic")
+            _resize(restored := buffers.borrow_pixels("restored", source.size), pixels, stretch)
+            pixels = restored
+        self._kept[source] = _packed(pixels, "source") if source in self._shared else pixels
+
+    def get(self, view: View) -> Pixels:
+        """With contiguous rows, in memory that is good until the next call."""
+        return _packed(self._get(view), "packed")
+
+    def draw(self, view: View, target: Pixels) -> None:
+        if view in self._shared or not isinstance(view, Derived):
+            _kernels.selected().copy(self._get(view), target)
+        else:
+            self._make(view, target)
+
+    def _get(self, view: View) -> Pixels:
+        if view in self._kept:
+            return self._kept[view]
+        if isinstance(view, Cropped) and not self._fused(view):
+            return _box(self._get(view.parent), view.top, view.left, view.size)
+        assert isinstance(view, Derived)
+        self._make(view, pixels := buffers.borrow_pixels(self._slot(view), view.size))
+        if view in self._shared:
+            self._kept[view] = pixels
+        return pixels
+
+    def _make(self, view: Derived, target: Pixels) -> None:
+        if isinstance(view, Resized):
+            _resize(target, self._get(view.parent), view)
+        elif isinstance(view, Padded):
+            self.draw(view.parent, _box(target, view.top, view.left, view.parent.size))
+            _surround(target, view)
+        elif isinstance(view, Cropped) and (resize := self._fused(view)):
+            _resize(target, self._get(resize.parent), resize, view.top, view.left)
+        else:
+            _kernels.selected().copy(self._get(view), target)
+
+    def _fused(self, view: Derived) -> Resized | None:
+        parent = view.parent
+        return (
+            parent if isinstance(view, Cropped) and isinstance(parent, Resized) and parent not in self._shared else None
+        )
+
+    def _slot(self, view: View) -> str:
+        """Views that are as many steps from the source take turns in one buffer."""
+        return self._shared.get(view) or f"view {len([*lineage(view)])}"
+
+
+def _resize(target: Pixels, pixels: Pixels, view: Resized, top: int = 0, left: int = 0) -> None:
+    """Computes only the lines that `target` takes from `top` and `left`, from only the lines that they read."""
+    kernels, old, passes = _kernels.selected(), view.parent.size, []
+    for axis in (0, 1) if _is_vertical_first(view) else (1, 0):
+        kept = (top, left)[axis], target.shape[axis]
+        step = Pass(axis, view.filter, old[axis], view.size[axis], *kept, view.resampler == "torchvision")
+        if step.old_size == step.new_size:
+            pixels = pixels[step.along(*kept)]
+        else:
+            pixels = pixels[step.along(*kernels.reads(step))]
+            passes.append(step)
+    pixels = _packed(pixels, "packed")
+    if len(passes) == 2:
+        size = (len(pixels), target.shape[1]) if passes[0].axis else (len(target), pixels.shape[1])
+        kernels.resize(pixels, between := buffers.borrow_pixels("first pass", size), passes[0])
+        pixels = between
+    kernels.resize(pixels, target, passes[-1])
+
+
+def _is_vertical_first(view: Resized) -> bool:
+    """The order of the two passes changes the bytes, since each rounds to 8 bits."""
+    old = view.parent.size
+    lost_rows, lost_columns = old.height - view.size.height, old.width - view.size.width
+    if view.resampler == "torchvision":
+        return False
+    if view.resampler == "pillow12":
+        return lost_rows > 0 and old.height > 100 * old.width
+    return lost_rows > 0 and lost_rows > 2 * lost_columns
+
+
+def _first_pass_size(view: Resized, kept: Size) -> Size:
+    """It can be far larger than the picture before or after."""
+    rows, columns = (
+        math.ceil(old * part / new) for old, part, new in zip(view.parent.size, kept, view.size, strict=True)
+    )
+    return Size(kept.height, columns) if _is_vertical_first(view) else Size(rows, kept.width)
+
+
+def _surround(target: Pixels, view: Padded) -> None:
+    (height, width), top, left = view.size, view.top, view.left
+    bottom, right = top + view.parent.size.height, left + view.parent.size.width
+    if view.colour is not None:
+        line = np.tile(np.array(view.colour, np.uint8), (width, 1))  # NumPy copies whole rows far faster than pixels.
+        target[:top] = target[bottom:] = line
+        target[top:bottom, :left], target[top:bottom, right:] = line[:left], line[right:]
+        return
+    from PIL import Image, ImageFilter
+
+    sharp = target[top:bottom, left:right].copy()
+    extended = np.pad(sharp, ((top, height - bottom), (left, width - right), (0, 0)), mode="edge")
+    blur = ImageFilter.GaussianBlur(max(4.0, 0.03 * max(height, width)))
+    target[...] = np.asarray(Image.fromarray(extended).filter(blur))
+    target[top:bottom, left:right] = sharp
+
+
+def _box(pixels: Pixels, top: int, left: int, size: Size) -> Pixels:
+    return pixels[top : top + size.height, left : left + size.width]
+
+
+def _packed(pixels: Pixels, slot: str) -> Pixels:
+    if pixels.strides[1:] == (3, 1):
+        return pixels
+    _kernels.selected().copy(pixels, packed := buffers.borrow_pixels(slot, pixels.shape[:2]))
+    return packed
