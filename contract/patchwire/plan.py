@@ -337,9 +337,8 @@ class Plan:
                 if isinstance(tensor, Layout):
                     self.layouts[name] = tensor
                 continue
-            array = np.asarray(tensor)
-            self.constants[name] = stored = array[(*(slice(None if step else 1) for step in array.strides), ...)]
-            self.specs.append(TensorSpec(name, array.dtype.name, array.shape, stored.shape))
+            spec, self.constants[name] = as_constant(name, tensor)
+            self.specs.append(spec)
         self.views = [view for layout in self.layouts.values() for view in layout.views]
         self.size = size or self.views[0].size
 
@@ -355,6 +354,13 @@ class Plan:
 
     def replacing(self, tensors: Mapping[str, Layout | Planes420]) -> "Plan":
         return Plan({**self.tensors, **tensors}, size=self.size)
+
+
+def as_constant(name: str, values: ArrayLike) -> tuple[TensorSpec, NDArray[Any]]:
+    """And what is stored of it: an axis that `np.broadcast_to` made, once."""
+    array = np.asarray(values)
+    stored = array[(*(slice(None if step else 1) for step in array.strides), ...)] if array.size else array
+    return TensorSpec(name, array.dtype.name, array.shape, stored.shape), stored
 
 
 def steps_of(views: Sequence[View]) -> list[str]:

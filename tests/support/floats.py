@@ -39,7 +39,11 @@ def around_every_tie(value_range):
 
 def assert_same(result, expected, note=None):
     found = result.to_torch()
-    assert list(found) == list(expected), note
+    assert list(found) == list(expected), (list(found), list(expected), note)
     for name, tensor in found.items():
         assert (tensor.dtype, tensor.shape) == (expected[name].dtype, expected[name].shape), (name, note)
-        assert torch.equal(tensor.view(torch.uint8), expected[name].contiguous().view(torch.uint8)), (name, note)
+        assert torch.equal(_as_bytes(tensor), _as_bytes(expected[name])), (name, note)
+
+
+def _as_bytes(tensor):
+    return torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.reshape(-1)).view(torch.uint8)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire.errors import InvalidArgument
+
 if TYPE_CHECKING:
     import torch
 
@@ -64,6 +66,35 @@ def as_torch(stored: NDArray[Any], dtype: str) -> "torch.Tensor":
     if dtype == "bfloat16":
         return torch.from_numpy(stored.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(stored)
+
+
+def joined(parts: Sequence[NDArray[Any]], axis: int = 0, padding: float | None = None) -> NDArray[Any]:
+    """End to end on `axis`. With `padding`, the other axes grow at their ends to the longest.
+
+    What only repeats itself in every part, such as a mask of ones, stays a view with stride 0.
+    """
+    first = parts[0]
+    if len(parts) == 1:
+        return first
+    shape = [max(lengths) for lengths in zip(*(part.shape for part in parts), strict=True)]
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    others = [at for at in range(first.ndim) if at != axis % first.ndim]
+    is_even = all(part.shape[at] == shape[at] for part in parts for at in others)
+    if not is_even and padding is None:
+        shapes = " and ".join(map(str, [*dict.fromkeys(part.shape for part in parts)][:2]))
+        message = f"the pictures differ in size ({shapes}), and this recipe does not pad them: pass them alone"
+        raise InvalidArgument(message, "INVALID_BATCH")
+    if is_even:
+        repeated = [at for at in others if shape[at] > 1 and not any(part.strides[at] for part in parts)]
+        once = tuple(slice(1 if at in repeated else None) for at in range(first.ndim))
+        whole = np.concatenate([part[once] for part in parts], axis)
+        return np.broadcast_to(whole, shape) if repeated else whole
+    whole, start = np.full(shape, padding, first.dtype), 0
+    for part in parts:
+        box = [*map(slice, part.shape)]
+        box[axis] = slice(start, start := start + part.shape[axis])
+        whole[tuple(box)] = part
+    return whole
 
 
 def owns_storage(tensor: Tensor) -> bool:

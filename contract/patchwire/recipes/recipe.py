@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, is_dataclass
 from functools import lru_cache
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar, Self, get_args
 
-from patchwire.internal import checks
-from patchwire.plan import Plan, Resampler, Selection, Size, Source, Timeline, View
+from patchwire.internal import arrays, checks
+from patchwire.plan import Plan, Resampler, Selection, Size, Source, Tensors, Timeline, View
 from patchwire.recipes import engine_sampling, sampling
 from patchwire.recipes.engine_sampling import EngineSampling
 from patchwire.recipes.resizing import Resizing, ShortestEdge, SmartResize, checked_size, resized
@@ -47,6 +47,16 @@ class Family:
     def choose_frames(self, video: Timeline) -> list[int]:
         """Where the recipe has no sampling."""
         return list(range(len(video.times)))
+
+    def among(self, count: int) -> Self:
+        """The settings for a picture that is one of `count` in its prompt."""
+        return self
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        """One batch, from the tensors of each picture of each prompt. By default they follow on along the first axis."""
+        pictures = [picture for prompt in prompts for picture in prompt]
+        names = dict.fromkeys(name for picture in pictures for name in picture)
+        return {name: arrays.joined([picture[name] for picture in pictures if name in picture]) for name in names}
 
     def rules_for(self, recipe: "Recipe") -> Rules:
         yield "resize", isinstance(recipe.resize, SmartResize), "only merged patches take a SmartResize"

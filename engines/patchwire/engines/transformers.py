@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 
+from patchwire import prompts
 from patchwire.client import Client
 from patchwire.engines._calls import process_all
-from patchwire.errors import InvalidArgument
 from patchwire.internal import arrays
 from patchwire.internal.inputs import Media
 from patchwire.recipes import Decode, Dtype, Recipe, Resampler, Size
@@ -70,27 +70,14 @@ class ImageProcessor(BaseImageProcessor):
         return self._recipe_for({})
 
     def preprocess(self, images: Any, return_tensors: str | None = None, **options: Any) -> BatchFeature:
-        recipe, pictures = self._recipe_for(options), list(_each(images))
-        if not pictures:
-            raise InvalidArgument("images is empty: pass at least one", "EMPTY_MEDIA")
-        # transformers turns upright what it opens itself, and takes an open image as it is.
-        as_given = replace(recipe, decode=replace(recipe.decode, apply_orientation=False))
-        results: dict[int, Result] = {}
-        for is_open, followed in ((True, as_given), (False, recipe)):
-            chosen = {at: _as_media(each) for at, each in enumerate(pictures) if _is_open(each) == is_open}
-            found = process_all(self._client, [*chosen.values()], followed, self._timeout)
-            results.update(zip(chosen, found, strict=True))
-
-        data: dict[str, Any] = {}
-        for name in self.model_input_names:
-            parts = [results[at][name] for at in range(len(pictures))]
-            if len({part.shape[1:] for part in parts}) > 1:
-                raise InvalidArgument(
-                    "the pictures differ in size and are not resized: pass them alone", "INVALID_BATCH"
-                )
-            data[name] = joined = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        recipe, is_nested = self._recipe_for(options), isinstance(images, list | tuple) and any(map(_is_list, images))
+        batch = [[*_each(prompt)] for prompt in images] if is_nested else [[*_each(images)]]
+        prompts.recipe_for(recipe, sum(map(len, batch)))  # Refuses a batch with no picture.
+        data: dict[str, Any] = dict(prompts.join(recipe, [self._process(prompt, recipe) for prompt in batch]))
+        for name, array in data.items():
+            data[name] = array = array if array.flags.writeable else array.copy()
             if return_tensors == "pt":
-                data[name] = arrays.as_torch(arrays.as_stored(joined), arrays.dtype_name(joined))
+                data[name] = arrays.as_torch(arrays.as_stored(array), arrays.dtype_name(array))
         return BatchFeature(data, tensor_type=return_tensors)
 
     def fetch_images(self, images: Any) -> Any:
@@ -109,6 +96,17 @@ class ImageProcessor(BaseImageProcessor):
         """The model's own processor, so that what is saved loads without patchwire."""
         settings = {key: value for key, value in self._settings().items() if value is not None}
         return settings | {"image_processor_type": self._kind}
+
+    def _process(self, pictures: list[Any], recipe: Recipe) -> list[Result]:
+        recipe = prompts.recipe_for(recipe, len(pictures) or 1)
+        # transformers turns upright what it opens itself, and takes an open image as it is.
+        as_given = replace(recipe, decode=replace(recipe.decode, apply_orientation=False))
+        results: dict[int, Result] = {}
+        for is_open, followed in ((True, as_given), (False, recipe)):
+            chosen = {at: _as_media(each) for at, each in enumerate(pictures) if _is_open(each) == is_open}
+            found = process_all(self._client, [*chosen.values()], followed, self._timeout)
+            results.update(zip(chosen, found, strict=True))
+        return [results[at] for at in range(len(pictures))]
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._setting_names}
@@ -132,8 +130,12 @@ class _Unopened(Image.Image):
         self.media = media
 
 
+def _is_list(images: object) -> bool:
+    return isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+
+
 def _each(images: Any) -> Iterator[Any]:
-    if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
+    if _is_list(images):
         for each in images:
             yield from _each(each)
     else:

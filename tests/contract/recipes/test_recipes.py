@@ -71,6 +71,7 @@ def test_the_example_files_are_the_recipes_that_they_describe():
         (lambda: inkling(resampler="pilow"), "did you mean 'pillow'"),
         (lambda: frames(resize=(224, 224)), "resize is (224, 224), but it must be Cover"),
         (lambda: frames(8), "sampling is 8, but it must be FrameSampling"),
+        (lambda: recipes.Recipe(recipes.Planes(), resize=Resize((8, 8)), crop=(9, 8)), "a crop never pads"),
         (lambda: Cover([]), "one or more [height, width] pairs"),
         (lambda: Cover((480, 480)), "one or more [height, width] pairs"),
         (lambda: Fit([(480, 0)]), "the width of a bucket is 0"),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from patchwire.plan import Size, View
-from patchwire.recipes.families.fixed_size import FixedSize, size_by_rule
+from patchwire.recipes.families.fixed_size import FixedSize, centre_crop, size_by_rule
 from patchwire.recipes.settings import Edges, unsupported
 
 _STRETCHED_FROM = 384
@@ -30,4 +30,4 @@ class ConvNextImageProcessor(FixedSize):
         if edge >= _STRETCHED_FROM:
             return view.resized(Size(edge, edge), self.filter)
         larger = Edges(shortest_edge=max(1, int(min(edge / self.crop_pct, 1e15))))
-        return view.resized(size_by_rule(view.size, larger), self.filter).centred(Size(edge, edge))
+        return centre_crop(view.resized(size_by_rule(view.size, larger), self.filter), Size(edge, edge))

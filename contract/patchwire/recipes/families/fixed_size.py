@@ -1,10 +1,11 @@
 """Resize, crop the centre, normalise: CLIP, SigLIP, ViT and DINOv2, and the steps that other families start from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from patchwire.internal import checks
-from patchwire.plan import Layout, Plan, Size, Source, Table, View, unfit
+from patchwire.internal import arrays, checks
+from patchwire.plan import Layout, Plan, Size, Source, Table, Tensors, View, unfit
 from patchwire.recipes.families.inkling import Patches
 from patchwire.recipes.processor import Processor
 from patchwire.recipes.recipe import UNHASHED, Family, Recipe, placed
@@ -61,11 +62,15 @@ class FixedSize(Processor):
             raise unfit(f"{source.label} comes to {view.size}, but pad_size is {canvas}: raise pad_size")
         return plan_planes(view, self.table(source), self.model_patch_size, canvas)
 
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        parts = [picture["pixel_values"] for prompt in prompts for picture in prompt]
+        return {"pixel_values": arrays.joined(parts, padding=0 if self.do_pad else None)}
+
     def resize(self, view: View) -> View:
         return view.resized(size_by_rule(view.size, self.size), self.filter)
 
     def crop(self, view: View) -> View:
-        return view.centred(self._crop) if self._crop else view
+        return centre_crop(view, self._crop) if self._crop else view
 
     @property
     def _crop(self) -> Size | None:
@@ -134,6 +139,13 @@ def plan_planes(view: View, table: Table, patch_size: int | None, canvas: Size |
     planes = Layout([view], table, (-1, 3, height, width), canvas=canvas)
     grid = Size(height // patch_size, width // patch_size) if patch_size else None
     return Plan({"pixel_values": planes}, size=size, grid=grid, tokens=grid and planes.frames * grid[0] * grid[1])
+
+
+def centre_crop(view: View, size: Size) -> View:
+    """A picture that is too small is padded with black. transformers' backends put an odd line on opposite sides."""
+    canvas, odd = Size(*map(max, size, view.size)), view.resampler != "torchvision"
+    top, left = ((whole - side + odd) // 2 for whole, side in zip(canvas, view.size, strict=True))
+    return view.padded(canvas, top, left).centred(size)
 
 
 def size_by_rule(source: Size, rule: Edges) -> Size:

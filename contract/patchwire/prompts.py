@@ -1,0 +1,46 @@
+"""Several pictures as one input to a model: joined and padded as its processor does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal import arrays
+from patchwire.plan import as_constant
+from patchwire.recipes import Recipe
+from patchwire.results import Result
+
+
+def recipe_for(recipe: Recipe, count: int) -> Recipe:
+    """What each of a prompt's `count` pictures is processed with. Some processors make less of each of several."""
+    if not count:
+        raise InvalidArgument("images is empty: pass at least one", "EMPTY_MEDIA")
+    layout = recipe.layout.among(count)
+    return recipe if layout is recipe.layout else replace(recipe, layout=layout)
+
+
+def join(recipe: Recipe, prompts: Sequence[Sequence[Result]]) -> Result:
+    """The results of each prompt's pictures, made with `recipe_for`, as one batch. Its plan describes the first."""
+    results = [result for prompt in prompts for result in prompt]
+    first = results[0]
+    if any(result.plan.kind != first.plan.kind for result in results):
+        raise InvalidArgument("the media are images and videos: pass each kind in a call of its own", "INVALID_BATCH")
+    family = ((first.plan.kind == "video" and recipe.video) or recipe).layout
+    joined = family.join([[dict(result) for result in prompt] for prompt in prompts])
+    constants = {name: as_constant(name, array) for name, array in joined.items()}
+    tokens = [result.plan.num_tokens for result in results]
+    plan = replace(
+        first.plan,
+        tensors=tuple(spec for spec, _ in constants.values()),
+        num_tokens=None if None in tokens else sum(filter(None, tokens)),
+        warnings=tuple(dict.fromkeys(warning for result in results for warning in result.warnings)),
+        fingerprint=recipe.fingerprint,
+    )
+    stages = {stage for result in results for stage in result.timings}
+    return Result(
+        {name: arrays.as_stored(stored) for name, (_, stored) in constants.items()},
+        plan=plan,
+        timings={stage: sum(result.timings.get(stage, 0.0) for result in results) for stage in sorted(stages)},
+        transport=first.transport,
+        request_id=first.request_id,
+        cached=all(result.cached for result in results),
+    )

@@ -1,0 +1,136 @@
+"""Every image processor in the registry equals transformers', at seeded sizes and settings."""
+
+import os
+import pickle
+import zlib
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+
+from patchwire import preprocessing, prompts, recipes, wire
+from patchwire.cli._plain_reference import PlainReference
+from patchwire.cli._preview import preview
+from patchwire.errors import InvalidArgument
+from patchwire.internal import arrays
+from patchwire.recipes import families
+from patchwire.recipes.recipe import plan_again
+from tests.support import vectors
+from tests.support.families import ROWS
+from tests.support.families.drawing import any_size, as_tensors, described, noise, recipe_of
+from tests.support.floats import assert_same
+
+ROUNDS = int(os.environ.get("FAMILY_ROUNDS", 40))
+CLASSES = [name + backend for name in ROWS for backend in ("", "Pil") if hasattr(transformers, name + backend)]
+each_family = pytest.mark.parametrize("name", ROWS)
+
+
+def seeded(name):
+    return np.random.default_rng(zlib.crc32(name.encode()))
+
+
+def workable(name, folder, count):
+    """Drawn processors that both sides take a picture with, and their recipes."""
+    random, found = seeded(name), []
+    for _ in range(20 * count):
+        try:
+            processor = getattr(transformers, name)(**ROWS[name].draw(random))
+            preprocessing.plan(vectors.picture(150, 400), recipe := recipe_of(processor, folder))
+        except (InvalidArgument, ValueError):
+            continue
+        if len(found := [*found, (processor, recipe)]) == count:
+            return found
+    pytest.fail("nearly all of the row's settings are refused")
+
+
+def test_every_image_processor_has_a_row():
+    assert set(ROWS) == {kind.__name__ for kind in families.processors() if not kind.is_for_video}
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_any_picture_with_any_settings_gives_the_processors_tensors(name, tmp_path):
+    random, compared = seeded(name), 0
+    for number in range(ROUNDS):
+        settings = ROWS[name.removesuffix("Pil")].draw(random) if number else {}
+        pixels = noise(random, *(any_size(random) if number else (750, 1000)))
+        note = described(settings, pixels.shape)
+        try:
+            processor = getattr(transformers, name)(**settings)
+        except ValueError:
+            continue
+        try:
+            expected = as_tensors(processor(Image.fromarray(pixels), return_tensors="pt"))
+        except Exception:  # It has many ways to refuse. patchwire may take such a picture, but must not crash on it.
+            expected = None
+        try:
+            result = preprocessing.process(pixels, recipe := recipe_of(processor, tmp_path))
+        except InvalidArgument as error:
+            if expected is not None and error.reason != "UNSUPPORTED_MODEL":
+                pytest.fail(f"only patchwire refuses {note}: {error}")
+            continue
+        assert preprocessing.plan(pixels, recipe) == result.plan, note
+        if expected is not None:
+            assert_same(result, expected, note)
+            compared += 1
+    assert compared > ROUNDS / 2
+
+
+@each_family
+@pytest.mark.parametrize("counts", [[1], [3], [2, 1, 3]], ids=str)
+def test_the_pictures_of_prompts_are_joined_as_the_processor_joins_them(name, counts, tmp_path):
+    random, compared = seeded(name), 0
+    for processor, recipe in workable(name, tmp_path, 8):
+        batch = [[noise(random, *random.integers(30, 400, 2)) for _ in range(count)] for count in counts]
+        try:
+            expected = as_tensors(processor([[*map(Image.fromarray, each)] for each in batch], return_tensors="pt"))
+        except Exception:  # Pictures of several sizes that it does not pad, among others.
+            continue
+        results = [[preprocessing.process(each, prompts.recipe_for(recipe, len(row))) for each in row] for row in batch]
+        assert_same(prompts.join(recipe, results), expected, processor)
+        compared += 1
+    assert compared
+
+
+@each_family
+def test_a_recipe_survives_a_file_the_wire_and_a_pickle(name, tmp_path):
+    for _, recipe in workable(name, tmp_path, 8):
+        recipes.save(recipe, tmp_path / "recipe.json")
+        through_wire = wire.recipe_from_message(wire.recipe_to_message(recipe))
+        for copy in (recipes.load(tmp_path / "recipe.json"), through_wire, pickle.loads(pickle.dumps(recipe))):
+            assert (copy, copy.fingerprint) == (recipe, recipe.fingerprint)
+
+
+@each_family
+def test_the_service_gives_the_same_tensors(name, tmp_path, each_transport):
+    for _, recipe in workable(name, tmp_path, 4):
+        pixels = noise(seeded(name), 150, 400)
+        assert each_transport.process(pixels, recipe) == preprocessing.process(pixels, recipe)
+
+
+@each_family
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+def test_a_dtype_is_the_processors_output_cast(name, dtype, tmp_path):
+    ((processor, _),), pixels = workable(name, tmp_path, 1), noise(seeded(name), 150, 400)
+    recipe = recipe_of(processor, tmp_path, dtype=dtype)
+    expected = as_tensors(processor(Image.fromarray(pixels), return_tensors="pt"))
+    for key in plan_again(recipe, recipes.Size(150, 400)).layouts:
+        expected[key] = expected[key].to(getattr(torch, dtype))
+    assert_same(preprocessing.process(pixels, recipe), expected)
+
+
+@each_family
+def test_verify_s_plain_reference_agrees(name, tmp_path):
+    Image.fromarray(noise(seeded(name), 150, 400)).save(path := tmp_path / "picture.png")
+    for _, recipe in workable(name, tmp_path, 3):
+        result = preprocessing.process(path, recipe)
+        for key, expected in PlainReference(recipe)(path, result.plan).items():
+            assert (arrays.as_stored(result[key]) == expected).all(), key
+
+
+@each_family
+def test_the_preview_shows_the_pictures_colour(name, tmp_path):
+    recipe = recipe_of(getattr(transformers, name)(), tmp_path)
+    sheet = np.asarray(preview(preprocessing.process(np.full((300, 400, 3), (200, 40, 90), np.uint8), recipe), recipe))
+    assert (np.abs(sheet.astype(int) - (200, 40, 90)).max(-1) <= 1).mean() > 0.05

@@ -1,0 +1,3 @@
+"""The families of pieces of several sizes, and of patch budgets."""
+
+ROWS = {}

@@ -1,0 +1,3 @@
+"""The families of equal tiles."""
+
+ROWS = {}
