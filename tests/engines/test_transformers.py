@@ -112,7 +112,7 @@ def test_it_pickles_and_saves_as_the_models_own(model, client, tmp_path, name, o
         ([], {}, "images is empty"),
         ([PIXELS, b"<html>"], {}, "HTML"),
         (PIXELS / 255, {}, "float64"),
-        (PIXELS, {"do_pad": True}, "do_pad=True"),
+        (PIXELS, {"crop_pct": 0.9}, "crop_pct=0.9"),
         ([PIXELS, PIXELS[1:]], {"do_resize": False}, "differ in size"),
     ],
 )

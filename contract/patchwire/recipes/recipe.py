@@ -53,7 +53,7 @@ class Family:
         return self
 
     def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
-        """One batch, from the tensors of each picture of each prompt. By default they follow on along the first axis."""
+        """One batch, from the tensors of each picture of each prompt. By default, end to end on the first axis."""
         pictures = [picture for prompt in prompts for picture in prompt]
         names = dict.fromkeys(name for picture in pictures for name in picture)
         return {name: arrays.joined([picture[name] for picture in pictures if name in picture]) for name in names}
