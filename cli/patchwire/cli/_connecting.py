@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from patchwire.client import Client, Tls, Transport
+from patchwire.internal import checks
 from patchwire.internal.credentials import read_tokens
 
 
@@ -34,7 +35,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 _OPTIONS = (
     _option(
         "--server",
-        "HOST:PORT or unix:PATH, or several with commas. Without it, a private server starts.",
+        "HOST:PORT or unix:PATH, or several with commas. Without it, or with 'private', a private server starts.",
         "--address",
         metavar="ADDRESS",
     ),
@@ -56,6 +57,7 @@ def connecting(command: Callable[..., None]) -> Callable[..., None]:
         names = {"ca": "tls_ca", "server_name": "tls_server_name", "cert": "client_cert", "key": "client_key"}
         files = {field: others.pop(name) for field, name in names.items()}
         secure = Tls(**files) if tls or any(files.values()) else None
+        server = None if server and checks.fold(server) == "private" else server
         command(remote=Remote(server, secure, next(iter(read_tokens(token, token_file)), None)), **others)
 
     return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_remote)

@@ -64,7 +64,8 @@ class BaseClient:
         retries: int = 4,
         cache: bool = True,
     ) -> None:
-        """`address` is HOST:PORT or unix:PATH, or several to balance over. Without one, a private server starts.
+        """`address` is HOST:PORT or unix:PATH, or several to balance over. With none, or `private`, a private
+        server starts.
 
         `workers` is that server's. `retries` is how often a call that may yet succeed is tried again, within its
         timeout. With `cache=False` the server's result cache is neither read nor filled.
@@ -82,7 +83,7 @@ class BaseClient:
             bool(cache),
         )
         self._private_server = None
-        if address is None:
+        if address is None or (isinstance(address, str) and checks.fold(address) == "private"):
             count = None if workers is None else checks.whole("workers", workers, reason="INVALID_REQUEST")
             self._private_server = PrivateServer(count)
             address = self._private_server.address
