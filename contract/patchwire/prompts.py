@@ -4,16 +4,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from patchwire.errors import InvalidArgument
-from patchwire.internal import arrays
+from patchwire.internal import arrays, checks
 from patchwire.plan import as_constant
 from patchwire.recipes import Recipe
 from patchwire.results import Result
 
 
+def count(items: object) -> int:
+    if not isinstance(items, list | tuple):
+        rule = "it must be a list, even of one picture"
+        raise checks.refuse("the type of items", type(items).__name__, rule, "INVALID_REQUEST")
+    return len(items)
+
+
 def recipe_for(recipe: Recipe, count: int) -> Recipe:
     """What each of a prompt's `count` pictures is processed with. Some processors make less of each of several."""
     if not count:
-        raise InvalidArgument("images is empty: pass at least one", "EMPTY_MEDIA")
+        raise InvalidArgument("the list of images is empty: pass at least one", "EMPTY_MEDIA")
     layout = recipe.layout.among(count)
     return recipe if layout is recipe.layout else replace(recipe, layout=layout)
 

@@ -13,6 +13,7 @@ from PIL import Image
 from patchwire import preprocessing, recipes
 from patchwire.cli import _model_reference, _plain_reference
 from patchwire.cli._commands import commands
+from patchwire.recipes import families
 from tests.support import media, vectors
 from tests.support.servers import patchwire
 
@@ -149,3 +150,11 @@ def test_run_and_plan_take_a_models_video(model, command):
 def test_the_choice_of_recipe_is_checked(command, flags, words):
     done = command("plan", "plain.jpg", *flags)
     assert (done.exit_code, words in done.stderr) == (2, True)
+
+
+def test_models_lists_the_registry():
+    def command(*arguments):
+        return CliRunner().invoke(commands, arguments, catch_exceptions=False)
+
+    assert list(json.loads(command("models", "--json").output)) == list(families.REGISTRY)
+    assert re.search(r"^Qwen2VLImageProcessor +Qwen2-VL, ", command("models").output, re.MULTILINE)

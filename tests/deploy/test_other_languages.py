@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from patchwire import preprocessing, recipes
 from tests.support import media, vectors
 from tests.support.servers import serve, tool
 
@@ -46,3 +47,19 @@ def test_grpcurl_lists_and_calls_the_service():
         assert header["header"]["plan"]["tensors"][0]["shape"] == ["1", "9", "7", "3"]
         assert base64.b64decode(chunk["chunk"]) == pixels.tobytes()
         assert "InvalidArgument" in grpcurl(f"{SERVICE}/Process", data=b"<html>").stderr
+
+
+def test_grpcurl_gets_a_models_tensor_by_its_config_and_by_a_preset(tmp_path):
+    text = json.dumps(
+        {"image_processor_type": "ConvNextImageProcessor", "size": 24, "processor_class": "Any"}, indent=2
+    )
+    (tmp_path / "preprocessor_config.json").write_text(text)
+    data = media.encode(vectors.picture(40, 50))
+    expected = preprocessing.process(data, recipes.from_pretrained(tmp_path))["pixel_values"].tobytes()
+    with serve("--workers", 1, "--recipe", f"mine={tmp_path}") as server:
+        for choice in ({"recipe": {"processor": {"config_json": text}}}, {"preset": "mine"}):
+            request = json.dumps({"media": {"data": base64.b64encode(data).decode()}, **choice})
+            command = [tool("grpcurl"), "-plaintext", "-d", "@", server.address, f"{SERVICE}/Process"]
+            reply = subprocess.check_output(command, input=request, text=True)
+            _, chunk, _ = json.loads("[" + reply.replace("}\n{", "},{") + "]")
+            assert base64.b64decode(chunk["chunk"]) == expected

@@ -9,6 +9,7 @@ _MODULES = {
     "run": "patchwire.cli._run",
     "sample": "patchwire.cli._sample",
     "plan": "patchwire.cli._reports",
+    "models": "patchwire.cli._models",
     "verify": "patchwire.cli._verify",
     "bench": "patchwire.cli._bench",
     "info": "patchwire.cli._reports",

@@ -4,6 +4,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -30,7 +31,7 @@ class ModelReference:
     def __call__(self, path: Path, plan: Plan) -> dict[str, NDArray[Any]]:
         import torch
 
-        dtype = self._options.get("dtype", "float32")
+        dtype = self._options.get("dtype")
         options = {"return_tensors": "pt", "do_convert_rgb": True}
         if dtype == "uint8":
             options |= {"do_rescale": False, "do_normalize": False}
@@ -40,9 +41,11 @@ class ModelReference:
         else:
             sampling = {"do_sample_frames": True, "fps": self._options["fps"]} if "fps" in self._options else {}
             found = self._process_video(path, options | sampling)
-        name = plan.tensors[0].name
-        found[name] = found[name].to(getattr(torch, dtype))
-        return {key: arrays.as_stored(tensor) for key, tensor in found.items()}
+        tensors = {key: each if arrays.is_torch(each) else np.array(each) for key, each in found.items()}
+        for spec in plan.tensors if dtype else ():
+            if spec.dtype == dtype and arrays.is_torch(tensor := tensors.get(spec.name)):
+                tensors[spec.name] = tensor.to(getattr(torch, dtype))
+        return {key: arrays.as_stored(tensor) for key, tensor in tensors.items()}
 
     def _process_video(self, path: Path, options: dict[str, Any]) -> Any:
         if self._has_torchcodec:

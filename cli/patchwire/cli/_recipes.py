@@ -28,7 +28,7 @@ _OPTIONS = (
     click.option("--recipe", "-r", help=f"A preset ({_PRESETS}), or a TOML or JSON recipe file."),
     click.option("--model", "-m", help="In place of --recipe: a model's name on the hub, or its folder."),
     click.option("--resampler", type=_one_of(recipes.Resampler), help="The model's backend.  [default: torchvision]"),
-    click.option("--dtype", type=_one_of(recipes.Dtype), help="The model's input; uint8 is raw.  [default: float32]"),
+    click.option("--dtype", type=_one_of(recipes.Dtype), help="The model's input; uint8 is raw.  [default: its own]"),
     click.option("--max-tokens", type=int, metavar="N", help="Shrink what would give the model more tokens."),
     click.option("--frame-rule", type=_one_of(recipes.FrameRule), help="Whose frames the model gets of a video."),
     click.option("--fps", type=float, help="Frames a second that the model gets of a video."),

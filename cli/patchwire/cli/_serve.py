@@ -10,7 +10,9 @@ from typing import Any
 
 import click
 
+from patchwire import recipes
 from patchwire.errors import PatchwireError
+from patchwire.internal import checks
 from patchwire.internal.credentials import read_tokens
 from patchwire.preprocessing.job import Limits
 from patchwire.server import logs
@@ -34,8 +36,8 @@ class _Amount(click.IntRange):
         return min(super().convert(value, param, ctx), 2**63)
 
 
-def _flag(name: str, help: str, **options: Any) -> _Decorator:
-    variable = "PATCHWIRE_" + name.split("/")[0].removeprefix("--").replace("-", "_").upper()
+def _flag(name: str, help: str, variable: str = "", **options: Any) -> _Decorator:
+    variable = variable or "PATCHWIRE_" + name.split("/")[0].removeprefix("--").replace("-", "_").upper()
     options.setdefault("show_default", True)
     return click.option(name, envvar=variable, show_envvar=True, help=help, **options)
 
@@ -67,6 +69,13 @@ def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
 @_flag("--socket-mode", "The permissions of Unix sockets.", default="666", callback=_mode)
 @_flag("--health-listen", "HOST:PORT for gRPC health alone, without TLS.", metavar="ADDRESS")
 @_flag("--metrics-listen", "HOST:PORT for Prometheus.", metavar="ADDRESS")
+@_flag(
+    "--recipe",
+    "Make a preset of a model's name or folder, a recipe file or a preprocessor_config.json. Repeat it for several.",
+    variable="PATCHWIRE_RECIPES",  # The singular is the SGLang plugin's.
+    metavar="NAME=MODEL_OR_FILE",
+    multiple=True,
+)
 @_flag("--workers", "Worker processes.", type=click.IntRange(min=1), show_default="one for each usable core")
 @_flag("--device", "Where video is reduced: cpu, or a torch device such as cuda or cuda:1.", default="cpu")
 @_flag("--shared-memory/--no-shared-memory", "Offer shared memory to clients on this host.", default=True)
@@ -109,6 +118,22 @@ def serve(listen: tuple[str, ...], kernels: str, jpeg_decoder: str, **flags: Any
         raise click.ClickException(str(error)) from None
 
 
+def _presets(pairs: tuple[str, ...]) -> dict[str, recipes.Recipe]:
+    presets: dict[str, recipes.Recipe] = {}
+    for pair in pairs:
+        name, _, source = (part.strip() for part in pair.partition("="))
+        if not source or not re.fullmatch(r"[\w-]+", name, re.ASCII):
+            rule = "it must be NAME=MODEL_OR_FILE, with a name of letters, digits, - and _"
+            raise checks.refuse("--recipe", pair, rule)
+        if checks.fold(name) in presets.keys() | recipes.PRESETS.keys():
+            raise checks.refuse("--recipe", pair, f"there is a preset {checks.fold(name)} already: choose another name")
+        path = os.path.expanduser(source)  # noqa: PTH111 (no shell expands a ~ that follows NAME=)
+        is_file = os.path.isfile(path) or path.lower().endswith((".json", ".toml"))  # noqa: PTH113 (never raises)
+        is_recipe = is_file or checks.fold(source) in recipes.PRESETS
+        presets[checks.fold(name)] = recipes.resolve(path) if is_recipe else recipes.from_pretrained(source)
+    return presets
+
+
 def _settings(listen: tuple[str, ...], flags: dict[str, Any]) -> Settings:
     def take(kind: Any) -> Any:
         return kind(**{field.name: flags.pop(field.name) for field in fields(kind)})
@@ -118,7 +143,8 @@ def _settings(listen: tuple[str, ...], flags: dict[str, Any]) -> Settings:
         # Its folder is its guard, and variables meant for another server must not give it ports or passwords.
         flags |= dict.fromkeys(("tls_cert", "tls_key", "tls_client_ca", "health_listen", "metrics_listen"))
         flags |= {"drain_delay_seconds": 0, "drain_seconds": 0.5, "cache_bytes": flags["cache_bytes"] or 0}
-        token = token_file = None
+        token, token_file, flags["recipe"] = None, None, ()
+    flags["presets"] = _presets(flags.pop("recipe"))
     flags["tokens"] = read_tokens(token, token_file)
     flags["workers"] = flags["workers"] or usable_cores()
     flags["device"] = flags["device"].strip().lower() or "cpu"

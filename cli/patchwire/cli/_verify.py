@@ -114,6 +114,8 @@ def _difference(result: Result, expected: _Tensors) -> str:
         ours, theirs = result[spec.name], expected[spec.name]
         if theirs.shape not in (spec.shape, spec.stored_shape):
             return f"{spec.name} is {list(spec.shape)} and not {list(theirs.shape)}"
+        if theirs.dtype != spec.stored_dtype:
+            return f"{spec.name} is {spec.dtype} and not {theirs.dtype}"
         theirs = np.broadcast_to(theirs.view(ours.dtype), spec.shape)
         if (differs := arrays.as_stored(ours) != arrays.as_stored(theirs)).any():
             largest = np.abs(ours[differs].astype(np.float32) - theirs[differs].astype(np.float32)).max()

@@ -6,13 +6,15 @@ event loop, and unlike grpc.aio it works from any loop and after a fork.
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import aclosing
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from patchwire import prompts
 from patchwire.client._client import BaseClient, Client, Prepared, Results, present_as
-from patchwire.client._many import Many, Outcome
+from patchwire.client._many import PROMPT_WINDOW, Many, Outcome, or_raise
 from patchwire.client.transport import Call
 from patchwire.internal.inputs import Media
 from patchwire.recipes import RecipeLike
@@ -84,6 +86,7 @@ class AsyncClient(BaseClient):
         request_id: str | None = None,
     ) -> AsyncGenerator[Outcome, None]:
         """Yields each item's Result or error, in order. `timeout` is for each item."""
+        recipe = await self._run(Prepared(Call(timeout), partial(self._resolve, recipe)))
         many = self._many(items, recipe, seed, Call(timeout, request_id))
         window = await self._run(Prepared(Call(timeout), partial(self._window, max_in_flight)))
         try:
@@ -95,6 +98,22 @@ class AsyncClient(BaseClient):
                 yield await _take_oldest(many)
         finally:
             many.cancel()
+
+    async def process_prompt(
+        self,
+        items: Sequence[Media],
+        recipe: RecipeLike,
+        *,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """As `Client.process_prompt`."""
+        recipe = await self._run(Prepared(Call(timeout), partial(self._resolve, recipe)))
+        each = prompts.recipe_for(recipe, prompts.count(items))
+        outcomes = self.process_many(items, each, max_in_flight=PROMPT_WINDOW, timeout=timeout, request_id=request_id)
+        async with aclosing(outcomes):
+            results = [or_raise(outcome) async for outcome in outcomes]
+        return await asyncio.to_thread(prompts.join, recipe, [results])
 
     async def close(self) -> None:
         """Cancels the calls in flight, and stops the private server if this process started one."""

@@ -6,12 +6,13 @@ import threading
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, fields
 from functools import partial, update_wrapper
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, get_args
 
-from patchwire import recipes
-from patchwire.client._many import Many, Outcome
+from patchwire import prompts, recipes
+from patchwire.client._many import PROMPT_WINDOW, Many, Outcome, or_raise
 from patchwire.client._private_server import PrivateServer
 from patchwire.client._reduction import Reduction, Video
 from patchwire.client.transport import (
@@ -35,7 +36,7 @@ from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import info_from_message, plan_from_message
-from patchwire.wire.recipes import pair_recipe_to_message, shared_recipe_message
+from patchwire.wire.recipes import pair_recipe_to_message, recipe_from_message, shared_recipe_message
 from patchwire.wire.replies import only
 
 Transport = Literal["auto", "stream", "shared_memory"]
@@ -123,8 +124,19 @@ class BaseClient:
                 self._connected = connect(self._addresses, self._options)
             return self._connected
 
+    def _resolve(self, recipe: RecipeLike, call: Call) -> Recipe:
+        """A name that is no preset here may be one of the server's."""
+        try:
+            return recipes.resolve(recipe)
+        except InvalidArgument as error:
+            if error.reason != "UNKNOWN_PRESET" or not isinstance(recipe, str) or os.path.exists(recipe):  # noqa: PTH110
+                raise
+        info = self._servers.message(Request("Info", pb.InfoRequest(request_id=call.request_id), {}), call)
+        name = checks.choice("the preset", recipe, info.presets, "UNKNOWN_PRESET")
+        return recipe_from_message(info.preset_recipes[name])
+
     def _process(self, recipe: RecipeLike, seed: int | None, media: Media, call: Call) -> Result:
-        servers, recipe = self._servers, recipes.resolve(recipe)
+        servers, recipe = self._servers, self._resolve(recipe, call)
         with open_media(media) as source:
             return servers.result(self._process_request(source, recipe, seed, 0, call), call)
 
@@ -137,12 +149,12 @@ class BaseClient:
         request = Request("Info", pb.InfoRequest(request_id=call.request_id), {})
         return info_from_message(self._servers.message(request, call))
 
-    def _many(self, items: object, recipe: RecipeLike, seed: int | None, each: Call) -> Many:
+    def _many(self, items: object, recipe: Recipe, seed: int | None, each: Call) -> Many:
         if isinstance(items, str | bytes | bytearray | os.PathLike) or hasattr(items, "read"):
             raise InvalidArgument("process_many takes several items, and got one: put it in a list", "INVALID_REQUEST")
         if self._is_closed:
             raise closed_error()
-        return Many(partial(self._process, recipes.resolve(recipe), checks.seed(seed)), self._threads, each)
+        return Many(partial(self._process, recipe, checks.seed(seed)), self._threads, each)
 
     def _window(self, max_in_flight: int | None, call: Call) -> int:
         if max_in_flight is not None:
@@ -221,8 +233,8 @@ class Client(BaseClient):
     """Calls a patchwire server. It is safe across threads and after a fork, and it pickles.
 
     `media` is bytes, a path, a binary file, a data: URI, a Pillow image, a uint8 array or a list of frames. `recipe` is
-    a Recipe, a preset's name or a recipe file. `seed` overrides the recipe's, `timeout` is in seconds, and `request_id`
-    names the call in results, errors and the server's log.
+    a Recipe, a recipe file, or a preset's name, the server's own included. `seed` overrides the recipe's, `timeout` is
+    in seconds, and `request_id` names the call in results, errors and the server's log.
 
     Every failure is a PatchwireError: InvalidArgument for media or a recipe that can never succeed, DeadlineExceeded
     at the timeout, and Unavailable or ResourceExhausted once the retries are spent.
@@ -252,8 +264,26 @@ class Client(BaseClient):
         request_id: str | None = None,
     ) -> Generator[Outcome, None, None]:
         """Yields each item's Result or error, in order. `timeout` is for each item."""
-        many = self._many(items, recipe, seed, Call(timeout, request_id))
+        many = self._many(items, self._resolve(recipe, Call(timeout)), seed, Call(timeout, request_id))
         return _in_order(many, items, self._window(max_in_flight, Call(timeout)))
+
+    def process_prompt(
+        self,
+        items: Sequence[Media],
+        recipe: RecipeLike,
+        *,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Result:
+        """The pictures of one prompt, or its videos, joined and padded as the model's processor does.
+
+        They are processed side by side, and `timeout` is for each. The first failure is raised.
+        """
+        recipe = self._resolve(recipe, Call(timeout))
+        each = prompts.recipe_for(recipe, prompts.count(items))
+        outcomes = self.process_many(items, each, max_in_flight=PROMPT_WINDOW, timeout=timeout, request_id=request_id)
+        with closing(outcomes):
+            return prompts.join(recipe, [[*map(or_raise, outcomes)]])
 
     @_streaming_rpc
     def stream(
@@ -269,7 +299,7 @@ class Client(BaseClient):
         """Yields a video's frames in batches while the rest still decodes. `timeout` is for the whole."""
 
         def run(call: Call) -> Results:
-            servers, resolved, frames = self._servers, recipes.resolve(recipe), checks.batch_frames(batch_frames)
+            servers, resolved, frames = self._servers, self._resolve(recipe, call), checks.batch_frames(batch_frames)
             with open_media(media) as source:
                 yield from servers.stream(self._process_request(source, resolved, seed, frames, call), call)
 
@@ -288,7 +318,7 @@ class Client(BaseClient):
         """What `process` would give, from an image's header or a video's packets."""
 
         def run(call: Call) -> Plan:
-            servers, message = self._servers, pb.PlanRequest(**_common_fields(recipes.resolve(recipe), seed, call))
+            servers, message = self._servers, pb.PlanRequest(**_common_fields(self._resolve(recipe, call), seed, call))
             with open_media(media) as source:
                 return plan_from_message(servers.message(Request("Plan", message, {"media": source}), call).plan)
 

@@ -11,6 +11,15 @@ from patchwire.results import Result
 
 Outcome = Result | PatchwireError
 
+PROMPT_WINDOW = 16
+"""How many of a prompt's pictures are in flight at once."""
+
+
+def or_raise(outcome: Outcome) -> Result:
+    if isinstance(outcome, PatchwireError):
+        raise outcome
+    return outcome
+
 
 class Many:
     def __init__(self, process: Callable[[Media, Call], Result], threads: Executor, each: Call) -> None:

@@ -17,6 +17,7 @@ from patchwire.internal import checks
 from patchwire.recipes import parts
 from patchwire.recipes.families.frames import Frames, frames
 from patchwire.recipes.families.inkling import Patches, inkling
+from patchwire.recipes.pretrained import from_config
 from patchwire.recipes.recipe import Decode, Recipe, RecipeLike
 from patchwire.recipes.resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Scale
 
@@ -25,6 +26,7 @@ PRESETS: Mapping[str, Recipe] = MappingProxyType({"inkling": inkling(), "frames"
 
 _BUILDERS: dict[str, Callable[..., Recipe]] = {"inkling": inkling, "frames": frames, "model": parts.assemble}
 _NAMED_BUCKETS = {"image": IMAGE_BUCKETS, "video": VIDEO_BUCKETS}
+_PROCESSOR_KEYS = {"image_processor_type", "video_processor_type", "feature_extractor_type"}
 _MAX_FILE_BYTES = 8 << 20
 
 
@@ -47,10 +49,13 @@ def resolve(recipe: RecipeLike) -> Recipe:
 
 
 def load(path: str | os.PathLike[str]) -> Recipe:
-    """Reads a TOML or JSON recipe. The content says which."""
+    """Reads a TOML or JSON recipe, or one processor's `preprocessor_config.json`. The content says which."""
     try:
         with Path(path).open("rb") as file:
-            return from_dict(_parse(file.read(_MAX_FILE_BYTES)))
+            document = _parse(file.read(_MAX_FILE_BYTES))
+        if isinstance(document, dict) and "preset" not in document and document.keys() & _PROCESSOR_KEYS:
+            return parts.assemble(from_config(document))
+        return from_dict(document)
     except OSError as error:
         message = f"cannot read the recipe {path}: {error.strerror}. The presets are {', '.join(PRESETS)}"
         raise InvalidArgument(message, "INVALID_RECIPE") from None

@@ -3,10 +3,10 @@
 Pillow and PyAV load at the first call, so that the kernels can be imported without them.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import cache
 
-from patchwire import recipes
+from patchwire import prompts, recipes
 from patchwire.internal import checks, extras
 from patchwire.internal.inputs import Media, open_media, open_sample
 from patchwire.preprocessing.job import Job
@@ -15,13 +15,20 @@ from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
 from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result
 
-__all__ = ["plan", "process", "reduce_video", "sample", "stream"]
+__all__ = ["plan", "process", "process_prompt", "reduce_video", "sample", "stream"]
 
 
 def process(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Result:
     """The tensors that `recipe` makes of an image or a video. `seed` overrides the recipe's."""
     (result,) = _run(media, _job(recipe, seed), batch_frames=0)
     return result
+
+
+def process_prompt(items: Sequence[Media], recipe: RecipeLike) -> Result:
+    """The pictures of one prompt, or its videos, joined and padded as the model's processor does."""
+    recipe = recipes.resolve(recipe)
+    each = prompts.recipe_for(recipe, prompts.count(items))
+    return prompts.join(recipe, [[process(media, each) for media in items]])
 
 
 def stream(

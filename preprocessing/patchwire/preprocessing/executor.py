@@ -1,5 +1,6 @@
 """Runs any plan: checks it against the limits, says what it costs, and fills its tensors picture by picture."""
 
+import math
 from collections.abc import Sequence
 
 from patchwire.plan import Plan, Tensors, lineage
@@ -12,9 +13,12 @@ from patchwire.preprocessing.views import Renderer
 
 class Executor:
     def __init__(self, plan: Plan, job: Job, label: str) -> None:
-        self.plan, self._job, self._renderer = plan, job, Renderer(plan.views)
+        self._job, self._renderer = job, Renderer(plan.views)
+        self.plan = plan
+        """It may be swapped for one that has the same views."""
         self.memory_bytes, largest, between = self._renderer.measure()
         """Beside the decoder's and the tensors'."""
+        largest = max(largest, plan.size, key=math.prod)
         job.limits.check_pixels(f"{label}, once resized,", largest, "choose a smaller size or scale")
         job.limits.check_pixels(f"{label}, resized on one axis,", between, "choose a size nearer its shape")
 

@@ -91,11 +91,10 @@ def _plan(
 
 def _admit(media: Still | Clip, planned: Plan, job: Job, slots: int = 1) -> Executor:
     """The last step before anything large is allocated. A stream has two `slots` for its batches."""
-    executor = Executor(
-        job.route(planned, isinstance(media, Still) and _takes_planes(media, planned)), job, media.label
-    )
+    executor = Executor(planned, job, media.label)
     job.limits.check_output(media.label, planned.output_bytes)
     job.admit(media.decode_bytes + executor.memory_bytes + slots * planned.output_bytes, False)
+    executor.plan = job.route(planned, isinstance(media, Still) and _takes_planes(media, planned))
     return executor
 
 

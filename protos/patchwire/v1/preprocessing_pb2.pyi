@@ -340,7 +340,7 @@ class InfoRequest(_message.Message):
     def __init__(self, request_id: _Optional[str] = ...) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries", "device", "tcp_addresses")
+    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries", "device", "tcp_addresses", "preset_recipes")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -355,6 +355,13 @@ class InfoResponse(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class PresetRecipesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: _recipe_pb2.Recipe
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_ID_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -368,6 +375,7 @@ class InfoResponse(_message.Message):
     LIBRARIES_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     TCP_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    PRESET_RECIPES_FIELD_NUMBER: _ClassVar[int]
     version: str
     instance_id: str
     workers: int
@@ -381,4 +389,5 @@ class InfoResponse(_message.Message):
     libraries: _containers.ScalarMap[str, str]
     device: str
     tcp_addresses: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ..., tcp_addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+    preset_recipes: _containers.MessageMap[str, _recipe_pb2.Recipe]
+    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ..., tcp_addresses: _Optional[_Iterable[str]] = ..., preset_recipes: _Optional[_Mapping[str, _recipe_pb2.Recipe]] = ...) -> None: ...

@@ -14,16 +14,18 @@ from typing import Any
 from google.rpc import status_pb2
 
 from patchwire.errors import DeadlineExceeded, InvalidArgument, PatchwireError, Unavailable
-from patchwire.preprocessing.job import Limits
+from patchwire.internal import checks
 from patchwire.recipes import PRESETS
 from patchwire.server import logs
 from patchwire.server._cache import Cache, key_of
 from patchwire.server._metrics import Metrics
 from patchwire.server.scheduler import Job, Scheduler, State
+from patchwire.server.settings import Settings
 from patchwire.server.transport import Batch, Call, Digest, Outcome, Replies, Reply, SegmentListener
 from patchwire.server.worker.link import Kind
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import error_to_status, packing_from_message, upload_bytes
+from patchwire.wire.recipes import recipe_to_message
 
 _log = logging.getLogger(__name__)
 
@@ -37,10 +39,11 @@ class Service:
     """The first of `schedulers` has the CPU workers, and the last reduces video."""
 
     def __init__(
-        self, schedulers: Sequence[Scheduler], replies: Replies, segments: SegmentListener, limits: Limits
+        self, schedulers: Sequence[Scheduler], replies: Replies, segments: SegmentListener, settings: Settings
     ) -> None:
         self.is_draining, self.in_flight = False, 0
-        self._schedulers, self._replies, self._segments, self._limits = schedulers, replies, segments, limits
+        self._schedulers, self._replies, self._segments, self._limits = schedulers, replies, segments, settings.limits
+        self._presets = {name: recipe_to_message(recipe) for name, recipe in settings.presets.items()}
         self._cpu, self._capacity, self._version = schedulers[0], schedulers[0].capacity, version("patchwire")
         max_waiters = self._capacity.max_queue + self._cpu.size
         self._cache = Cache(self._capacity.cache_bytes, max_waiters, self._cpu.queue.refusal)
@@ -82,7 +85,8 @@ class Service:
             worker_restarts=sum(each.restarts for each in self._schedulers),
             shared_memory=self._segments.is_listening,
             tcp_addresses=self._segments.tcp_addresses,
-            presets=PRESETS,
+            presets=[*PRESETS, *self._presets],
+            preset_recipes=self._presets,
             limits=asdict(self._limits) | asdict(self._capacity),
         )
         info.MergeFromString(self._cpu.abilities)
@@ -105,6 +109,7 @@ class Service:
             raise DeadlineExceeded(message, "REQUEST_TOO_LONG") from None
 
     async def _process(self, request: pb.ProcessRequest, call: Call, held: ExitStack) -> None:
+        self._spell_out_preset(request)
         sizes = self._upload_sizes(call, request.media)
         digest = hashlib.sha256() if self._cache.takes(request) else None
         uploads = await self._receive(sizes, call, held, digest)
@@ -125,6 +130,7 @@ class Service:
         await self._send(batch, reply, is_last=True)
 
     async def _plan(self, request: pb.PlanRequest, call: Call, held: ExitStack) -> bytes:
+        self._spell_out_preset(request)
         uploads = await self._receive(self._upload_sizes(call, request.media), call, held)
         return await held.enter_context(Job(self._cpu, Kind.PLAN, request.SerializeToString(), uploads)).next_reply()
 
@@ -140,6 +146,13 @@ class Service:
 
     async def _info(self, request: pb.InfoRequest, call: Call, held: ExitStack) -> bytes:
         return self.describe().SerializeToString()
+
+    def _spell_out_preset(self, request: pb.ProcessRequest | pb.PlanRequest) -> None:
+        """Workers know only the presets that every server has."""
+        if request.HasField("preset"):
+            name = checks.choice("the preset", request.preset, [*PRESETS, *self._presets], "UNKNOWN_PRESET")
+            if name in self._presets:
+                request.recipe.CopyFrom(self._presets[name])
 
     def _upload_sizes(self, call: Call, *media: pb.Media) -> list[int]:
         """Checks each of `media`, and gives the lengths of those that are uploaded, in the order of their chunks."""

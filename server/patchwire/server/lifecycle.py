@@ -74,7 +74,7 @@ async def _serve(settings: Settings) -> None:
         ]
         schedulers, replies = await _start_schedulers(settings, parts), Replies(settings.workers, settings.capacity)
         segments = await parts.enter_async_context(SegmentListener(replies))
-        service = Service(schedulers, replies, segments, settings.limits)
+        service = Service(schedulers, replies, segments, settings)
         routes = grpc_routes(service.handle, settings.security.tokens, settings.capacity.stall_seconds)
         server.add_generic_rpc_handlers([routes])
         if settings.shared_memory and CAN_BE_SHARED:

@@ -1,10 +1,12 @@
 """What a server and its workers are started with."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from patchwire.preprocessing.job import Limits
+from patchwire.recipes import Recipe
 
 _PROCESS_BYTES = 100 << 20
 
@@ -43,6 +45,8 @@ class Settings:
     device: str
     """Either "cpu", or the torch device of the one worker that reduces video."""
     shared_memory: bool
+    presets: Mapping[str, Recipe]
+    """Beside those that every server has."""
     limits: Limits
     capacity: Capacity
     security: Security
