@@ -11,9 +11,12 @@ REGISTRY: Mapping[str, str] = {
     "BitImageProcessor": "fixed_size",
     "CLIPImageProcessor": "fixed_size",
     "ConvNextImageProcessor": "convnext",
+    "Gemma4ImageProcessor": "gemma4",
+    "MiniCPMV4_6ImageProcessor": "minicpm_v",
     "Qwen2VLImageProcessor": "qwen_vl",
     "Qwen2VLVideoProcessor": "qwen_vl",
     "Qwen3VLVideoProcessor": "qwen_vl",
+    "Siglip2ImageProcessor": "siglip2",
     "SiglipImageProcessor": "fixed_size",
     "ViTImageProcessor": "fixed_size",
 }

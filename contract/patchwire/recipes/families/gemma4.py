@@ -1,0 +1,62 @@
+"""Gemma 4: the largest size that a budget of tokens allows, as patches with their positions."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.plan import Layout, Plan, Size, Source
+from patchwire.recipes.families._raster import patch_grid, raster
+from patchwire.recipes.processor import Processor
+from patchwire.recipes.settings import Channels
+
+SoftTokens = Literal[70, 140, 280, 560, 1120]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gemma4ImageProcessor(Processor):
+    models: ClassVar = "Gemma 4"
+    model_types: ClassVar[tuple[str, ...]] = ("gemma4", "embedding_gemma2")
+    ignored: ClassVar[tuple[str, ...]] = ("size", "do_center_crop", "do_pad")
+
+    do_normalize: bool = False
+    image_mean: Channels = (0.0, 0.0, 0.0)
+    image_std: Channels = (1.0, 1.0, 1.0)
+    patch_size: int = 16
+    max_soft_tokens: SoftTokens = 280
+    pooling_kernel_size: int = 3
+
+    def plan(self, source: Source) -> Plan:
+        patches, grid, tokens = self.patches(source)
+        ids = positions(grid, patches.shape[1])
+        return Plan(
+            {"pixel_values": patches, "image_position_ids": ids, "num_soft_tokens_per_image": [tokens]},
+            tokens=tokens,
+            grid=grid,
+        )
+
+    def patches(self, source: Source) -> tuple[Layout, Size, int]:
+        """With the grid and the tokens of one frame."""
+        view = source.resized(self.fitted(source.size), self.filter) if self.do_resize else source
+        grid, pooled = patch_grid(view.size, self.patch_size), self.pooling_kernel_size**2
+        layout = raster([view], self.table(source), self.patch_size, self.max_soft_tokens * pooled)
+        return layout, grid, math.prod(grid) // pooled
+
+    def fitted(self, size: Size) -> Size:
+        """Whole tokens. A sliver is one token thick."""
+        side, budget = self.patch_size * self.pooling_kernel_size, self.max_soft_tokens
+        scale = math.sqrt(budget * side**2 / math.prod(size))
+        counts = [math.floor(scale * length / side) for length in size]
+        if not all(counts):
+            counts = [min(max(size) // min(size), budget) if count else 1 for count in counts]
+        return Size(*(count * side for count in counts))
+
+
+def positions(grid: Size, room: int) -> NDArray[np.int64]:
+    """[1, room, 2]: each patch's column and row, and -1 for padding."""
+    found = np.full((1, room, 2), -1, np.int64)
+    used = found[0, : math.prod(grid)].reshape(*grid, 2)
+    used[..., 0], used[..., 1] = np.arange(grid.width), np.arange(grid.height)[:, None]
+    return found

@@ -1,0 +1,97 @@
+"""MiniCPM-V: an overview and then slices that keep their shape, with all their patches side by side in one strip."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.internal import arrays
+from patchwire.plan import Layout, Plan, Size, Source, Table, Tensors, View, unfit
+from patchwire.recipes.families._raster import patch_grid
+from patchwire.recipes.processor import Processor
+from patchwire.recipes.settings import TileCount
+from patchwire.recipes.values import table_of
+
+UNSLICED = Size(0, 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MiniCPMV4_6ImageProcessor(Processor):
+    models: ClassVar = "MiniCPM-V 4.6, MiniCPM-V 4.7"
+    model_types: ClassVar[tuple[str, ...]] = ("minicpmv4_6", "minicpmv4_7")
+    ignored: ClassVar[tuple[str, ...]] = (
+        *("size", "do_center_crop", "do_pad"),
+        *("use_image_id", "mrope_mode", "pack_image_by_patch"),
+    )
+
+    max_slice_nums: TileCount = 9
+    scale_resolution: int = 448
+    patch_size: int = 14
+    slice_mode: bool = True
+    downsample_mode: Literal["16x", "4x"] = "16x"
+
+    def plan(self, source: Source) -> Plan:
+        grid = self.slice_grid(source.size)
+        views = self.views(source, grid)
+        sizes, strip = self.target_sizes(views), self.strip(views, self.table(source))
+        return Plan(
+            {"pixel_values": strip, "target_sizes": sizes, "grids": [grid], "num_patches_per_image": [len(views)]},
+            tokens=self.tokens(sizes),
+        )
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        pictures = [picture for prompt in prompts for picture in prompt]
+        return {
+            name: arrays.joined([picture[name] for picture in pictures], -1 if name.startswith("pixel_values") else 0)
+            for name in pictures[0]
+        }
+
+    def table(self, source: View) -> Table:
+        if source.resampler == "torchvision" and not source.frames:  # Floats, even where no step would need them.
+            return table_of(replace(self.values, dtype=self.dtype or "float32"), source.resampler)
+        return super().table(source)
+
+    def slice_grid(self, size: Size) -> Size:
+        """Rows and columns nearest the picture's shape, for about as many slices as its area would fill."""
+        wanted = min(math.ceil(math.prod(size) / self.scale_resolution**2), self.max_slice_nums)
+        if not self.slice_mode or wanted < 2:
+            return UNSLICED
+        counts = range(max(2, wanted - 1), min(wanted + 1, self.max_slice_nums) + 1)
+        grids = [Size(rows, count // rows) for count in counts for rows in range(1, count + 1) if not count % rows]
+        shape = math.log(size.width / size.height)
+        return min(grids, key=lambda grid: (abs(shape - math.log(grid.width / grid.height)), -grid.height))
+
+    def views(self, source: View, grid: Size) -> list[View]:
+        """The overview, and then the slices row by row."""
+        overview = source.resized(self._fitted(*source.size), self.filter) if self.do_resize else source
+        if grid == UNSLICED:
+            return [overview]
+        part = Size(*(max(1, round(length / count)) for length, count in zip(source.size, grid, strict=True)))
+        part = self._fitted(*part) if self.do_resize else part
+        whole = Size(part.height * grid.height, part.width * grid.width)
+        if not self.do_resize and whole != source.size:
+            raise unfit(f"a picture of {source.size} has no {grid} equal slices: turn do_resize on")
+        return [overview, *source.resized(whole, self.filter).tiles(part)]
+
+    def strip(self, views: Sequence[View], table: Table) -> Layout:
+        """[1, 3, P, patches * P]."""
+        return Layout(views, table, (1, 3, self.patch_size, -1), "cyvrqx", self.patch_size)
+
+    def target_sizes(self, views: Sequence[View]) -> NDArray[np.int32]:
+        return np.array([patch_grid(view.size, self.patch_size) for view in views], np.int32)
+
+    def tokens(self, target_sizes: NDArray[np.int32]) -> int:
+        return int((target_sizes.prod(1) // self._merge_size**2).sum())
+
+    @property
+    def _merge_size(self) -> int:
+        return 2 if self.downsample_mode == "4x" else 4
+
+    def _fitted(self, height: int, width: int) -> Size:
+        """Whole tokens, with about the area of a square of `scale_resolution`."""
+        ratio, side = width / height, self.patch_size * self._merge_size
+        height = int(self.scale_resolution / math.sqrt(ratio))
+        return Size(*(max(1, round(length / side)) * side for length in (height, int(height * ratio))))
