@@ -10,14 +10,18 @@ from patchwire.recipes.processor import Processor
 REGISTRY: Mapping[str, str] = {
     "BitImageProcessor": "fixed_size",
     "CLIPImageProcessor": "fixed_size",
+    "Cohere2VisionImageProcessor": "got_ocr2",
     "ConvNextImageProcessor": "convnext",
     "Gemma4ImageProcessor": "gemma4",
+    "GotOcr2ImageProcessor": "got_ocr2",
+    "Idefics3ImageProcessor": "idefics3",
     "MiniCPMV4_6ImageProcessor": "minicpm_v",
     "Qwen2VLImageProcessor": "qwen_vl",
     "Qwen2VLVideoProcessor": "qwen_vl",
     "Qwen3VLVideoProcessor": "qwen_vl",
     "Siglip2ImageProcessor": "siglip2",
     "SiglipImageProcessor": "fixed_size",
+    "SmolVLMImageProcessor": "idefics3",
     "ViTImageProcessor": "fixed_size",
 }
 """Each processor's module, which is imported when it is first asked for."""

@@ -1,0 +1,103 @@
+"""Idefics3 and SmolVLM: a resize to the longest edge, a second to whole tiles, and a thumbnail of the second."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from patchwire.internal import checks
+from patchwire.plan import Layout, Plan, Size, Source, Table, Tensors, View
+from patchwire.recipes.families._tiling import MAX_TILE_SIDE, by_prompt
+from patchwire.recipes.processor import Processor
+from patchwire.recipes.settings import Edges, Resample, from_model, unsupported
+from patchwire.recipes.values import table_of
+
+_MAX_EDGE = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Idefics3ImageProcessor(Processor):
+    models: ClassVar = "Idefics3, SmolVLM, SmolDocling"
+    model_types: ClassVar = ("idefics3",)
+    ignored: ClassVar = ("do_center_crop", "video_sampling")
+
+    resample: Resample = 1
+    size: Edges = Edges(longest_edge=4 * 364)
+    max_image_size: Edges = Edges(longest_edge=364)
+    do_image_splitting: bool = True
+    do_pad: bool = True
+    return_row_col_info: bool = False
+    model_tile_tokens: int = from_model(169, "image_seq_len")
+
+    def check(self) -> None:
+        if self.do_resize and not self.size.longest_edge:
+            self.size.exact()
+        if not self.max_image_size.longest_edge:
+            raise unsupported(f"max_image_size is {self.max_image_size}, without longest_edge", "size")
+        checks.whole("the longest_edge of max_image_size", self.max_image_size.longest_edge, high=MAX_TILE_SIDE)
+
+    @property
+    def tile(self) -> Size:
+        side = self.max_image_size.longest_edge or 0
+        return Size(side, side)
+
+    def plan(self, source: Source) -> Plan:
+        tile = self.tile
+        whole = source.resized(first_size(source.size, self.size), self.filter) if self.do_resize else source
+        whole = whole.resized(in_whole_tiles(whole.size, tile.height) if self.do_image_splitting else tile, self.filter)
+        is_split = whole.size != tile
+        views = [*whole.tiles(tile), whole.resized(tile, self.filter)] if is_split else [whole]
+        tensors: dict[str, Any] = {"pixel_values": Layout.planes(views, self.table(source), 1, -1)}
+        if self.do_pad:
+            tensors["pixel_attention_mask"] = np.broadcast_to(np.int64(1), (1, len(views), *tile))
+        if self.return_row_col_info:
+            tensors["rows"], tensors["cols"] = ([[side // tile.height if is_split else 0]] for side in whole.size)
+        return Plan(tensors, tokens=len(views) * self.model_tile_tokens, size=whole.size)
+
+    def table(self, source: View) -> Table:
+        """The default backend pads into float32, whatever the values are."""
+        if self.do_pad and source.resampler == "torchvision":
+            return table_of(replace(self.values, dtype=self.dtype or "float32"), source.resampler)
+        return super().table(source)
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        batch = {"pixel_values": by_prompt(prompts, "pixel_values", 0 if self.do_pad else None)}
+        if self.do_pad:
+            counts = np.array([sum(picture["pixel_values"].shape[1] for picture in prompt) for prompt in prompts])
+            is_tile = np.arange(counts.max()) < counts[:, None]
+            mask = is_tile.astype(np.int64)[:, :, None, None]
+            batch["pixel_attention_mask"] = np.broadcast_to(mask, (*is_tile.shape, *self.tile))
+            if self.dtype is None and not is_tile.all():  # The Pillow backend's blank tiles make floats of raw bytes.
+                batch["pixel_values"] = batch["pixel_values"].astype(np.float32, copy=False)
+        return batch | {name: by_prompt(prompts, name) for name in ("rows", "cols") if self.return_row_col_info}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmolVLMImageProcessor(Idefics3ImageProcessor):
+    models: ClassVar = "SmolVLM2"
+    model_types: ClassVar = ("smolvlm",)
+
+
+def first_size(source: Size, rule: Edges) -> Size:
+    """The long side is the rule's longest edge and the short one is even, before both shrink to the limit."""
+    if not rule.longest_edge:
+        return rule.exact()
+    short = _short_side(source, rule.longest_edge)
+    size = _shaped_like(source, rule.longest_edge, max(1, short + short % 2))
+    return size if max(size) <= _MAX_EDGE else _shaped_like(size, _MAX_EDGE, max(1, _short_side(size, _MAX_EDGE)))
+
+
+def in_whole_tiles(size: Size, side: int) -> Size:
+    long = -(-max(size) // side) * side
+    return _shaped_like(size, long, -(-_short_side(size, long) // side) * side)
+
+
+def _short_side(size: Size, long: int) -> int:
+    # Both ways go through width / height, whose rounding can lose a pixel that whole numbers would keep.
+    shape = size.width / size.height
+    return int(long / shape if size.width >= size.height else long * shape)
+
+
+def _shaped_like(size: Size, long: int, short: int) -> Size:
+    return Size(short, long) if size.width >= size.height else Size(long, short)
