@@ -77,10 +77,10 @@ def _count(sampling: EngineSampling, total: int, rate: float, multiple: int) -> 
     return count if rule.endswith("qwen3") else count - count % multiple
 
 
-def torch_arange(stop: int, step: float) -> list[int]:
-    """`torch.arange(0, stop, step).int()` on x86, which rounds the start of each vector to float32 before it adds."""
-    places = np.arange(math.ceil(stop / step))
+def torch_arange(stop: int, step: float, start: float = 0) -> list[int]:
+    """`torch.arange(start, stop, step).int()` on x86, which rounds each vector's first to float32 and then adds."""
+    places = np.arange(math.ceil((stop - start) / step))
     is_vectorized = places < len(places) - len(places) % (2 * _TORCH_LANES)
     lanes = places % _TORCH_LANES
-    by_vector = ((places - lanes) * step).astype(np.float32).astype(np.float64) + lanes * step
-    return [int(value) for value in np.where(is_vectorized, by_vector, places * step).astype(np.float32)]
+    by_vector = (start + (places - lanes) * step).astype(np.float32).astype(np.float64) + lanes * step
+    return [int(value) for value in np.where(is_vectorized, by_vector, start + places * step).astype(np.float32)]

@@ -67,7 +67,7 @@ def from_files(
             image = image_kind.read(files, files.image | for_video | for_image | {"dtype": dtype})
             return image.as_recipe(resampler=resampler, sampling=sampling, **shared)
         image = image_kind.read(files, files.image | for_image | {"dtype": dtype}, video_kind)
-        video = video_kind.read(files, files.video | for_video | {"dtype": dtype}, image_kind)
+        video = video_kind.read(files, video_kind.overridden(files.video, for_video) | {"dtype": dtype}, image_kind)
         sampling = video.sampling_for(frame_rule, for_video) if sampling is None else sampling
         # transformers has no Pillow backend for video.
         clips = video.as_recipe(resampler="torchvision", sampling=sampling, **shared)

@@ -77,6 +77,11 @@ class Processor(Family):
         return cls(**given)
 
     @classmethod
+    def overridden(cls, saved: Settings, options: Mapping[str, Any]) -> Settings:
+        """A model's saved settings, with a caller's over them."""
+        return {**saved, **options}
+
+    @classmethod
     def own_settings(cls) -> list[str]:
         """Those that the processor has in transformers."""
         return [field.name for field in fields(cls) if field.name != "dtype" and "paths" not in field.metadata]

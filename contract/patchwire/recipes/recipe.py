@@ -44,7 +44,7 @@ class Family:
     def plan_with(self, recipe: "Recipe", source: Source) -> Plan:
         raise NotImplementedError
 
-    def choose_frames(self, video: Timeline) -> list[int]:
+    def choose_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
         """Where the recipe has no sampling."""
         return list(range(len(video.times)))
 
@@ -164,7 +164,7 @@ def choose_frames(recipe: Recipe, video: Timeline, seed: int | None, check_count
     if isinstance(recipe.sampling, FrameSampling):
         return sampling.choose(recipe.sampling, video, seed, check_count)
     if recipe.sampling is None:
-        return recipe.layout.choose_frames(video)
+        return recipe.layout.choose_frames(video, check_count)
     check_count("the sampling", recipe.sampling.num_frames or 0)
     return engine_sampling.choose(recipe.sampling, video, recipe.layout.frames_per_step)
 

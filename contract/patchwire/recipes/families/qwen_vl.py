@@ -3,25 +3,27 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 
 from patchwire.internal import checks
-from patchwire.plan import ASSUMED_RATE, Layout, Plan, Selection, Size, Source, unfit
+from patchwire.plan import ASSUMED_RATE, Layout, Plan, Selection, Size, Source, Timeline, View, unfit
 from patchwire.recipes.engine_sampling import EngineSampling, rate_for
 from patchwire.recipes.families.inkling import Patches
 from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.processor import HALVES, FrameRule, Processor
-from patchwire.recipes.recipe import Family, Recipe, Rules, Sampling
+from patchwire.recipes.recipe import Family, Recipe, Rules, Sampling, choose_frames
 from patchwire.recipes.resizing import SmartResize, within_budget
-from patchwire.recipes.sampling import FrameSampling
+from patchwire.recipes.sampling import CheckCount, FrameSampling
 from patchwire.recipes.settings import Channels, Edges, PixelCount, unsupported
 from patchwire.recipes.values import Values, check_values, table_of
+from patchwire.recipes.video_processor import UNTIMED, VideoProcessor
 
 Times = Literal["second_per_grid_ts", "timestamps"]
 
 _MAX_ASPECT_RATIO = 200
+_OLDER_SPELLINGS = ("min_pixels", "max_pixels")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,14 +60,21 @@ class MergedPatches(Family):
 
     def plan_with(self, recipe: Recipe, source: Source) -> Plan:
         assert isinstance(recipe.resize, SmartResize)
-        video, side, depth = source.video, self.patch_size, self.temporal_patch_size
         view = source.resized(self._size(recipe, recipe.resize, source), recipe.resize.filter)
+        return self.plan_view(source, view, recipe.sampling)
+
+    def plan_view(self, source: Source, view: View, sampling: Sampling | None = None) -> Plan:
+        """For a view of the source that has its final size."""
+        video, side, depth = source.video, self.patch_size, self.temporal_patch_size
+        if any(length % self.token_side for length in view.size):
+            rule = f"each side must be a multiple of {self.token_side}: leave do_resize on"
+            raise unfit(f"{source.label} is {view.size}, but {rule}")
         table, grid = table_of(self.values, source.resampler), Size(*(length // side for length in view.size))
         patches = Layout([view], table, (-1, 3 * depth * side**2), "vrqdactyx", side, self.merge_size, depth)
         tokens, grid_thw = patches.shape[0] // self.merge_size**2, [[patches.steps, *grid]]
         if video is None:
             return Plan({"pixel_values": patches, "image_grid_thw": grid_thw}, tokens=tokens, grid=grid)
-        times, warnings = self._times(recipe, video)
+        times, warnings = self._times(sampling, video)
         tensors = {"pixel_values_videos": patches, "video_grid_thw": grid_thw, **times}
         return Plan(tensors, tokens=tokens, grid=grid, warnings=warnings)
 
@@ -76,7 +85,10 @@ class MergedPatches(Family):
             if frames < depth:
                 message = f"gives {frames} frame, but this model takes {depth} or more: pass it as an image"
                 raise unfit(f"{source.label} {message}")
-            count, rounded_count = frames, round(frames / depth) * depth
+            count = rounded_count = frames + -frames % depth
+            if isinstance(recipe.sampling, EngineSampling) and recipe.sampling.rule == "sglang":
+                # SGLang pins transformers 5.19, which rounds to the nearest, and scales by the count as it was.
+                count, rounded_count = frames, round(frames / depth) * depth
             if min(size) < side:
                 size = Size(*(int(length * (side / min(size))) for length in size))
         check_aspect_ratio(source, size)
@@ -99,13 +111,13 @@ class MergedPatches(Family):
             return max(min(cap, rule.max_pixels // frames), floor) * frames
         return max(min(rule.max_pixels, int(cap * 0.9) * self.temporal_patch_size // frames), floor)
 
-    def _times(self, recipe: Recipe, video: Selection) -> tuple[dict[str, Any], list[str]]:
+    def _times(self, sampling: Sampling | None, video: Selection) -> tuple[dict[str, Any], list[str]]:
         if self.times is None:
             return {}, []
         # The models were trained on times made from one average rate, and not on the frames' own.
-        rate, depth, warnings = rate_for(recipe.sampling, video.timeline), self.temporal_patch_size, []
+        rate, depth, warnings = rate_for(sampling, video.timeline), self.temporal_patch_size, []
         if rate is None:
-            rate, warnings = ASSUMED_RATE, [f"the frames have no times, so they count as {ASSUMED_RATE:.0f} a second"]
+            rate, warnings = ASSUMED_RATE, [UNTIMED]
         if self.times == "second_per_grid_ts":
             seconds = depth / (video.sampled / len(video.timeline.times) * rate)
             return {self.times: np.array([seconds], np.float32)}, warnings
@@ -136,6 +148,8 @@ def smart_size(source: Size, side: int, least: int, most: int, count: int = 1, r
 class _Qwen(Processor):
     """Its recipe is made of MergedPatches, since stored fingerprints are of that form."""
 
+    ignored: ClassVar[tuple[str, ...]] = ("do_center_crop", "do_pad", "max_duration")
+
     size: Edges
     min_pixels: PixelCount | None = None
     max_pixels: PixelCount | None = None
@@ -145,19 +159,40 @@ class _Qwen(Processor):
     image_mean: Channels = Patches.mean
     image_std: Channels = Patches.std
 
+    @property
+    def frames_per_step(self) -> int:
+        return self.temporal_patch_size
+
+    @classmethod
+    def read(cls, files: ModelFiles, settings: Mapping[str, Any], other: type[Processor] | None = None) -> Self:
+        """Some releases of transformers saved min_pixels and max_pixels inside `size` too, and it reads the outer."""
+        if isinstance(size := settings.get("size"), dict):
+            newer = {key: each for key, each in size.items() if key not in _OLDER_SPELLINGS or not settings.get(key)}
+            settings = {**settings, "size": newer or None}
+        return super().read(files, settings, other)
+
     def check(self) -> None:
-        if not self.do_resize:
-            raise unsupported(f"{type(self).__name__} has do_resize=False")
         # The older spelling wins, as it does in transformers, which moves it into the newer.
         least, most = self.min_pixels or self.size.shortest_edge, self.max_pixels or self.size.longest_edge
         if least is None or most is None:
             raise unsupported(f"size is {self.size}, without both shortest_edge and longest_edge", "size")
         vars(self).update(size=Edges(shortest_edge=least, longest_edge=most), min_pixels=None, max_pixels=None)
 
-    def _recipe(self, times: Times | None, rule: Settings, parts: Settings) -> Recipe:
-        resize = SmartResize(self.size.shortest_edge or 0, self.size.longest_edge or 0, self.filter, **rule)
-        layout = MergedPatches(self.values, self.patch_size, self.merge_size, self.temporal_patch_size, times)
-        return Recipe(layout, resize=resize, **parts)
+    def as_recipe(self, **parts: Any) -> Recipe:
+        if not self.do_resize:
+            return Recipe(self, **parts)
+        return Recipe(self._patches(), resize=self._resize(), **parts)
+
+    def plan_with(self, recipe: Recipe, source: Source) -> Plan:
+        if not self.do_resize:
+            return self._patches().plan_view(source, source, recipe.sampling)
+        return self._patches().plan_with(self.as_recipe(sampling=recipe.sampling), source)
+
+    def _patches(self, times: Times | None = None) -> MergedPatches:
+        return MergedPatches(self.values, self.patch_size, self.merge_size, self.temporal_patch_size, times)
+
+    def _resize(self, **rule: Any) -> SmartResize:
+        return SmartResize(self.size.shortest_edge or 0, self.size.longest_edge or 0, self.filter, **rule)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,20 +208,13 @@ class Qwen2VLImageProcessor(_Qwen):
         is_third = files.model_type.startswith("qwen3") and files.video.get("image_processor_type") != cls.__name__
         return files.video.get("video_processor_type") or f"Qwen{3 if is_third else 2}VLVideoProcessor"
 
-    def as_recipe(self, **parts: Any) -> Recipe:
-        return self._recipe(None, {}, parts)
-
 
 @dataclass(frozen=True, kw_only=True)
-class Qwen2VLVideoProcessor(_Qwen):
+class Qwen2VLVideoProcessor(_Qwen, VideoProcessor):
     models: ClassVar = "Qwen2-VL, Qwen2.5-VL"
-    is_for_video: ClassVar = True
     generation: ClassVar = "qwen2"
 
     size: Edges = Edges(shortest_edge=128 * 28 * 28, longest_edge=768 * 28 * 28)
-    do_sample_frames: bool = False
-    fps: float | None = None
-    num_frames: int | None = None
     min_frames: int = 4
     max_frames: int = 768
     cap_pixels_per_frame: bool = False
@@ -206,34 +234,38 @@ class Qwen2VLVideoProcessor(_Qwen):
         settings = vars(self) if rule == "transformers" else options
         names = ("fps", "num_frames", "min_frames", "max_frames")
         given = {key: settings[key] for key in names if settings.get(key) is not None}
-        asked = {key for key in ("fps", "num_frames") if options.get(key) is not None}
-        if asked == {"num_frames"}:
-            given.pop("fps", None)
         if rule == "transformers":
-            if not self.do_sample_frames and not (asked and "do_sample_frames" not in options):
+            if not self.do_sample_frames:
                 return FrameSampling()
             if not given.keys() & {"fps", "num_frames"}:
                 raise unsupported("do_sample_frames is set without fps or num_frames")
         return EngineSampling("sglang" if rule == "sglang" else f"{rule}_{self.generation}", **given)
 
     def as_recipe(self, **parts: Any) -> Recipe:
+        return super().as_recipe(**parts | {"sampling": parts.get("sampling") or self.sampling_for("transformers", {})})
+
+    def choose_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
+        return choose_frames(self.as_recipe(), video, None, check_count)
+
+    def _patches(self, times: Times | None = None) -> MergedPatches:
+        return super()._patches(self.times)
+
+    def _resize(self, **rule: Any) -> SmartResize:
         cap = self.max_video_tokens if self.cap_pixels_per_frame else None
-        rule = {"per": "clip" if self.generation == "qwen3" else "frame", "max_video_tokens": cap}
-        sampling = parts.get("sampling") or self.sampling_for("transformers", {})
-        return self._recipe(self.times, rule, parts | {"sampling": sampling})
+        return super()._resize(per="clip" if self.generation == "qwen3" else "frame", max_video_tokens=cap)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Qwen3VLVideoProcessor(Qwen2VLVideoProcessor):
     models: ClassVar = "Qwen3-VL, Qwen3.5"
     generation: ClassVar = "qwen3"
+    usual_sampling: ClassVar = {"fps": 2}
 
     size: Edges = Edges(shortest_edge=128 * 32 * 32, longest_edge=768 * 32 * 32)
     patch_size: int = 16
     image_mean: Channels = HALVES
     image_std: Channels = HALVES
     do_sample_frames: bool = True
-    fps: float | None = 2
     max_video_tokens: PixelCount = 768
 
     def check(self) -> None:

@@ -15,6 +15,7 @@ from patchwire.client.transport import _views
 from patchwire.errors import InvalidArgument
 from patchwire.plan import Timeline
 from patchwire.recipes import engine_sampling
+from patchwire.recipes.recipe import plan_again
 from tests.support import media, models
 from tests.support.floats import assert_same
 
@@ -91,6 +92,17 @@ def test_the_transformers_rule_equals_its_code_for_any_length_and_rate(model, na
         expected = sorted({min(index, total - 1) for index in expected})
         video = Timeline("", np.empty(total), header_rate=rate)
         assert engine_sampling.choose(recipes.EngineSampling(rule, **asked), video, 2) == expected, (total, asked)
+
+
+def planned_size(recipe, frames, height, width):
+    return plan_again(recipe, recipes.Size(height, width), range(frames)).size
+
+
+@pytest.mark.parametrize(
+    ("rule", "size"), [("transformers", (992, 1760)), ("vllm", (992, 1760)), ("sglang", (1088, 1920))]
+)
+def test_an_odd_count_of_frames_is_rounded_up_except_by_sglangs_transformers(model, rule, size):
+    assert planned_size(recipes.from_pretrained(model("qwen3_vl"), frame_rule=rule), 13, 1080, 1920) == size
 
 
 def test_each_engine_takes_other_frames(model):

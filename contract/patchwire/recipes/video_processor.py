@@ -1,0 +1,103 @@
+"""The base of the families that match a video processor in transformers, which chooses frames as well."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.errors import InvalidArgument
+from patchwire.plan import ASSUMED_RATE, Plan, Selection, Source, Timeline
+from patchwire.recipes.model_files import Settings
+from patchwire.recipes.processor import Processor
+from patchwire.recipes.sampling import CheckCount, out_of_range
+
+UNTIMED = f"the frames have no times, so they count as {ASSUMED_RATE:.0f} a second"
+
+
+@dataclass(frozen=True, kw_only=True)
+class VideoProcessor(Processor):
+    """A class that also has an image processor's steps lists this base last, or it would lose their defaults."""
+
+    is_for_video: ClassVar = True
+    needs_count: ClassVar = True
+    ignored: ClassVar[tuple[str, ...]] = ("do_center_crop", "do_pad")
+    usual_sampling: ClassVar[Mapping[str, float]] = {}
+    """What holds where neither `fps` nor `num_frames` is set."""
+    takes_both: ClassVar[bool] = False
+    """Whether `fps` and `num_frames` may be set at once."""
+
+    do_sample_frames: bool = False
+    fps: float | None = None
+    num_frames: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.fps is None and self.num_frames is None:
+            vars(self).update(self.usual_sampling)
+        super().__post_init__()
+
+    @classmethod
+    def overridden(cls, saved: Settings, options: Mapping[str, Any]) -> Settings:
+        """A caller who gives `fps` or `num_frames` wants frames sampled, and by that rather than the saved one."""
+        if options.get("fps") is not None or options.get("num_frames") is not None:
+            saved = saved | {"do_sample_frames": True} | ({} if cls.takes_both else {"fps": None, "num_frames": None})
+        return {**saved, **options}
+
+    def plan(self, source: Source) -> Plan:
+        if source.video is None:
+            advice = "pass a video or a list of frames, or use the model's image processor"
+            message = f"{source.label} is an image, but {type(self).__name__} is for video: {advice}"
+            raise InvalidArgument(message, "WRONG_MEDIA_KIND")
+        return self.plan_video(source, source.video)
+
+    def plan_video(self, source: Source, video: Selection) -> Plan:
+        raise NotImplementedError
+
+    def choose_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
+        if not self.do_sample_frames:
+            return super().choose_frames(video, check_count)
+        if self.fps and self.num_frames and not self.takes_both:
+            message = f"fps is {self.fps} and num_frames is {self.num_frames}, but this model samples by one: give one"
+            raise InvalidArgument(message, "INVALID_RECIPE")
+        return self.sample_frames(video, check_count)
+
+    def sample_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
+        """By default, the first frame of each of some equal stretches."""
+        total, count = len(video.times), self.count_for(video, least=1)
+        return [stretch * total // count for stretch in range(count)]
+
+    def count_for(self, video: Timeline, least: int = 0) -> int:
+        """What `num_frames` or else `fps` asks for. It is never more than the video has."""
+        total = len(video.times)
+        count = self.num_frames or total
+        if self.fps and not self.num_frames:
+            count = max(least, whole_part(total / rate_of(video) * self.fps))
+        if not 0 < count <= total:
+            fact = f"{type(self).__name__} takes {count} frames, but {video.label} has {total}"
+            raise out_of_range(f"{fact}: set num_frames to {total} or fewer, or do_sample_frames=False")
+        return count
+
+
+def rate_of(video: Timeline) -> float:
+    """Frames a second, for a rule that cannot do without."""
+    if not video.rate:
+        advice = "pass a file, or set do_sample_frames=False or a sampling"
+        raise out_of_range(f"{video.label} is frames with no times, and this model samples by time: {advice}")
+    return video.rate
+
+
+def duration_of(video: Timeline) -> float:
+    """In seconds."""
+    return video.duration_seconds or len(video.times) / rate_of(video)
+
+
+def seconds_of(video: Selection) -> tuple[NDArray[np.float64], list[str]]:
+    """Each frame's time in a prompt, and any warning. Models were trained on times made from one average rate."""
+    rate = video.timeline.rate
+    return np.array(video.indices) / (rate or ASSUMED_RATE), [] if rate else [UNTIMED]
+
+
+def whole_part(count: float) -> int:
+    """Of a count of frames, which a large `fps` can make infinite."""
+    return int(min(count, 1e18))
