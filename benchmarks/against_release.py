@@ -9,13 +9,16 @@ import argparse
 import itertools
 import json
 import math
+import os
 import re
+import select
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,7 +36,61 @@ TURN_SECONDS = 0.015
 ROW_SECONDS = 0.5
 """For both sides' turns in one round."""
 
-Ask = Callable[..., Any]
+Reply = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Side:
+    """release_rows.py in one interpreter. It leads a process group, which holds its server and worker."""
+
+    process: subprocess.Popen[bytes]
+
+    def ask(self, message: list[object]) -> Reply:
+        self.send(message)
+        return self.receive()
+
+    def send(self, message: list[object]) -> None:
+        self.process.stdin.write(json.dumps(message).encode() + b"\n")
+        self.process.stdin.flush()
+
+    def receive(self) -> Reply:
+        return json.loads(self.process.stdout.readline() or sys.exit(f"The side in {self.process.args[0]} failed"))
+
+    def signal(self, number: int) -> None:
+        os.killpg(self.process.pid, number)
+
+
+@contextmanager
+def start_side(python: str, photos: Path | None) -> Iterator[Side]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python, "-m", "benchmarks.release_rows", folder, inputs.KEPT, photos.resolve() if photos else ""]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(command, cwd=release.ROOT, process_group=0, **pipes) as process:
+            side = Side(process)
+            side.receive()  # It is ready.
+            try:
+                yield side
+            finally:
+                side.signal(signal.SIGCONT)
+
+
+def in_slices(sides: list[Side], message: list[object]) -> dict[Side, Reply]:
+    """The machine's speed changes within a long call, so the sides take turns inside it, and each counts its own."""
+    replies, spent = {}, dict.fromkeys(sides, 0.0)
+    for side in sides:
+        side.signal(signal.SIGSTOP)
+        side.send(message)
+    while waiting := [side for side in sides if side not in replies]:
+        for side in waiting:
+            start = time.perf_counter()
+            side.signal(signal.SIGCONT)
+            is_done = select.select([side.process.stdout], [], [], TURN_SECONDS)[0]
+            if not is_done:
+                side.signal(signal.SIGSTOP)
+            spent[side] += time.perf_counter() - start
+            if is_done:
+                replies[side] = side.receive() | {"seconds": spent[side]}
+    return replies
 
 
 @dataclass
@@ -64,21 +121,21 @@ class Comparison:
     def needs_more(self) -> bool:
         return len(self.log_ratios) < MIN_ROUNDS or self.verdict == "unsettled"
 
-    def run_round(self, sides: list[Ask], numbers: Iterator[int]) -> None:
-        row, order = self.row, (1, 0) if len(self.log_ratios) % 2 else (0, 1)
+    def run_round(self, sides: list[Side], numbers: Iterator[int]) -> None:
+        row, order = self.row, sides[::-1] if len(self.log_ratios) % 2 else sides
 
-        def both(method: str, *arguments: int) -> list[Any]:
-            first = next(numbers)
-            answers = {index: sides[index](method, row.name, first, *arguments) for index in order}
-            return [answers[0], answers[1]]
+        def both(method: str, *arguments: int) -> list[Reply]:
+            message = [method, row.name, next(numbers), *arguments]
+            replies = in_slices(order, message) if row.is_long else {side: side.ask(message) for side in order}
+            return [replies[side] for side in sides]
 
         theirs, ours = both("warm_up")
         if theirs["digest"] != ours["digest"]:
             raise SystemExit(f"{row.name}: the output differs from the release's, so its time would mean nothing")
         calls = math.ceil(TURN_SECONDS / min(theirs["seconds"], ours["seconds"]) / row.at_a_time) * row.at_a_time
         pairs, end = [], time.monotonic() + ROW_SECONDS
-        while len(pairs) < 2 or time.monotonic() < end:
-            pairs.append(tuple(both("time", calls)))
+        while not pairs or time.monotonic() < end:
+            pairs.append(tuple(reply["seconds"] / calls for reply in both("time", calls)))
         self.seconds += pairs
         self.log_ratios.append(statistics.median(math.log(ours / theirs) for theirs, ours in pairs))
 
@@ -92,20 +149,6 @@ class Comparison:
             str(len(self.log_ratios)),
             self.verdict,
         ]
-
-
-@contextmanager
-def side(python: str, photos: Path | None) -> Iterator[Ask]:
-    with tempfile.TemporaryDirectory() as folder:
-        command = [python, "-m", "benchmarks.release_rows", folder, inputs.KEPT, photos.resolve() if photos else ""]
-        with subprocess.Popen(command, cwd=release.ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-
-            def ask(*message: object) -> Any:
-                process.stdin.write(json.dumps(message).encode() + b"\n")
-                process.stdin.flush()
-                return json.loads(process.stdout.readline() or sys.exit(f"{python} failed on {message}"))
-
-            yield ask
 
 
 def main() -> None:
@@ -132,7 +175,8 @@ def main() -> None:
     while time.monotonic() < end and (waiting := [each for each in comparisons if each.needs_more]):
         print(f"{len(waiting)} rows to go, {end - time.monotonic():.0f} s left", file=sys.stderr)
         with ExitStack() as running:
-            sides = [running.enter_context(side(python, options.photos)) for python in pythons]
+            step = -1 if len(waiting[0].log_ratios) % 2 else 1  # Neither side is always the first to start.
+            sides = [running.enter_context(start_side(python, options.photos)) for python in pythons[::step]][::step]
             for each in waiting:
                 if time.monotonic() < end or not each.log_ratios:
                     each.run_round(sides, numbers)

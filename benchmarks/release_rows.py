@@ -39,9 +39,13 @@ class Row:
         return f"{self.job}, {self.way}" + f", {self.at_a_time} at a time" * (self.at_a_time > 1)
 
     @property
+    def is_long(self) -> bool:
+        return self.job.startswith("video")
+
+    @property
     def warm_up_calls(self) -> int:
         """A miss is timed on a cache that is full."""
-        return 48 if self.way == MISS else 1 if self.job.startswith("video") else 3 * self.at_a_time
+        return 48 if self.way == MISS else 1 if self.is_long else 3 * self.at_a_time
 
 
 def pictures(height: int, width: int) -> Callable[[int], list[Path]]:
@@ -92,7 +96,7 @@ def rows(folder: Path, photos: Path | None) -> Iterator[Row]:
         yield from (Row(job, way, media, call) for way in (IN_PROCESS, SHARED))
 
 
-class Side:
+class Caller:
     def __init__(self, address: str, folder: Path, threads: ThreadPoolExecutor) -> None:
         self._folder, self._threads, self._read = folder, threads, cache(Path.read_bytes)
         self._sdks = {
@@ -114,9 +118,7 @@ class Side:
             digest.update(np.ascontiguousarray(array).view(np.uint8))
         return {"digest": digest.hexdigest(), "seconds": seconds}
 
-    def time(self, row: Row, first: int, calls: int) -> float:
-        """Seconds a call."""
-
+    def time(self, row: Row, first: int, calls: int) -> dict[str, float]:
         def run(share: list[list[Any]]) -> None:
             for media in share:
                 row.call(self._sdks[row.way], *media)
@@ -130,7 +132,7 @@ class Side:
         seconds = time.perf_counter() - start
         for path in self._folder.glob("*.mp4"):
             path.unlink()
-        return seconds / calls
+        return {"seconds": seconds}
 
     def _media(self, row: Row, number: int) -> list[bytes | Path]:
         """Pictures as bytes and videos as files, as in the other benchmarks."""
@@ -145,14 +147,15 @@ class Side:
 
 
 def main(folder: str, kept: str, photos: str) -> None:
-    """Answers each line, [method, row, arguments...], with a line."""
+    """Prints a line when it is ready, then answers each line, [method, row, arguments...], with a line."""
     inputs.KEPT = Path(kept)
     by_name = {row.name: row for row in rows(Path(folder), Path(photos) if photos else None)}
     with harness.serve("--cache-bytes", "256Mi") as server, ThreadPoolExecutor(5) as threads:
-        side = Side(server.address, Path(folder), threads)
+        caller = Caller(server.address, Path(folder), threads)
+        print("{}", flush=True)
         for line in sys.stdin:
             method, name, *arguments = json.loads(line)
-            print(json.dumps(getattr(side, method)(by_name[name], *arguments)), flush=True)
+            print(json.dumps(getattr(caller, method)(by_name[name], *arguments)), flush=True)
 
 
 if __name__ == "__main__":
