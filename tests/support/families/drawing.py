@@ -77,10 +77,17 @@ def as_tensors(features):
     import torch
 
     return {
-        name: each if isinstance(each, torch.Tensor) else torch.from_numpy(np.array(each))
+        name: each if isinstance(each, torch.Tensor) else torch.from_numpy(np.array(_evened(each)))
         for name, each in features.items()
         if each is not None
     }
+
+
+def _evened(value):
+    """Lists of numbers, one for each prompt, are padded with zeros to the longest."""
+    if not isinstance(value, list) or not all(isinstance(row, list) and np.ndim(row) == 1 for row in value):
+        return value
+    return [row + [0] * (max(map(len, value)) - len(row)) for row in value]
 
 
 def described(settings, *others):

@@ -21,10 +21,36 @@ _IDEFICS = Row(
     do_image_splitting=MOSTLY,
     **UNHEEDED | {"do_pad": MOSTLY},
 )
+_CANVASES = [
+    [[32, 64], [64, 32], [64, 64], [96, 32], [32, 96]],
+    [[32 * rows, 32 * columns] for rows in range(1, 5) for columns in range(1, 5)],
+    [[Between(20, 130), Between(20, 130)]] * 4,
+]
+_ANYRES = {
+    "size": [32, {"height": 32, "width": 32}, {"height": Between(16, 60), "width": Between(16, 60)}, Between(16, 60)],
+    "image_grid_pinpoints": _CANVASES,
+    "do_center_crop": MOSTLY,
+    "crop_size": [32, 32, Between(16, 60), {"height": Between(16, 60), "width": Between(16, 60)}],
+    "do_pad": MOSTLY,
+}
 
 ROWS = {
     "Cohere2VisionImageProcessor": _STRETCHED,
+    "Gemma3ImageProcessor": Row(
+        size=[SIDE, SIDE, EXACT, EXACT, EXACT, {"shortest_edge": SIDE}],
+        do_pan_and_scan=MOSTLY,
+        pan_and_scan_min_crop_size=[Between(1, 8), Between(1, 200)],
+        pan_and_scan_max_num_crops=[4, Between(1, 9)],
+        pan_and_scan_min_ratio_to_activate=[1.0, 1.2, 2.0],
+        **UNHEEDED,
+    ),
     "GotOcr2ImageProcessor": _STRETCHED,
     "Idefics3ImageProcessor": _IDEFICS,
+    "Llama4ImageProcessor": Row(
+        size=[SIDE], max_patches=[1, 16, Between(1, 30)], resize_to_max_canvas=[True, False], **UNHEEDED
+    ),
+    "LlavaNextImageProcessor": Row(**_ANYRES),
+    "LlavaOnevisionImageProcessor": Row(**_ANYRES | {"do_center_crop": [True, False], "crop_size": [None, 32, SIDE]}),
+    "MllamaImageProcessor": Row(size=[SIDE], max_image_tiles=[1, 4, Between(1, 12)], **UNHEEDED | {"do_pad": []}),
     "SmolVLMImageProcessor": _IDEFICS,
 }

@@ -1,0 +1,193 @@
+"""LLaVA's "anyres": the whole picture, then the tiles of the listed canvas that keeps most of its pixels."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from patchwire.internal import arrays, checks
+from patchwire.plan import Plan, Size, Source, Tensors, View
+from patchwire.recipes.families._tiling import canvas_of, fitted, pieces, stacked
+from patchwire.recipes.families.fixed_size import centre_crop, size_by_rule
+from patchwire.recipes.model_files import ModelFiles, Settings
+from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
+from patchwire.recipes.settings import Channels, Count, Edges, from_model, unsupported
+
+_MAX_TILES = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AnyResolution(Processor):
+    ignored: ClassVar = ("aspect_ratio_setting",)
+
+    size: Edges
+    image_grid_pinpoints: tuple[Size, ...]
+    default_to_square: bool = False
+    do_center_crop: bool = False
+    crop_size: Edges | None = None
+    do_pad: bool = True
+    """Whether a batch's pictures get blank tiles, up to the most that one has."""
+    image_mean: Channels = CLIP_MEAN
+    image_std: Channels = CLIP_STD
+    model_drops_a_token: bool = from_model(False)
+
+    @classmethod
+    def implied_by(cls, files: ModelFiles) -> Settings:
+        drops_a_token = files.processor.get("vision_feature_select_strategy") == "default"
+        return super().implied_by(files) | {"model_drops_a_token": drops_a_token}
+
+    def check(self) -> None:
+        if self.do_center_crop:
+            if self.crop_size is None:
+                raise unsupported("crop_size is None", "crop")
+            self.crop_size.exact("crop_size")
+        side = self._tile_side
+        for canvas in self.image_grid_pinpoints:
+            if math.prod(-(-length // side) for length in canvas) > _MAX_TILES:
+                rule = f"it must hold at most {_MAX_TILES} tiles of {side}×{side}"
+                raise checks.refuse("an item of image_grid_pinpoints", list(canvas), rule)
+
+    def plan(self, source: Source) -> Plan:
+        canvas, side = best_canvas(source.size, self.image_grid_pinpoints), self._tile_side
+        whole = source.resized(fitted(source.size, canvas, math.ceil), self.filter).centred(canvas)
+        parts = [source.resized(self._thumbnail, self.filter), *pieces(whole, Size(side, side))]
+        views = [*map(self._finished, parts)]
+        tile = views[0].size
+        tokens = self._tokens(source.size, Size(canvas.height // tile.height, canvas.width // tile.width), tile)
+        return Plan(self._tensors(source, views), tokens=tokens and tokens - self.model_drops_a_token, size=canvas)
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        pictures = [picture for prompt in prompts for picture in prompt]
+        tiles, sizes = ([picture[name] for picture in pictures] for name in ("pixel_values", "image_sizes"))
+        # Only the count of tiles is ever padded, and not their size.
+        pads = self.do_pad and len({each.shape[2:] for each in tiles}) == 1
+        return {"pixel_values": arrays.joined(tiles, padding=0 if pads else None), "image_sizes": arrays.joined(sizes)}
+
+    def _tokens(self, picture: Size, grid: Size, tile: Size) -> int | None:
+        raise NotImplementedError
+
+    def _tensors(self, source: Source, views: Sequence[View]) -> dict[str, Any]:
+        return {"pixel_values": stacked(source, views, self.table(source), 1, -1), "image_sizes": [source.size]}
+
+    def _finished(self, view: View) -> View:
+        if self.do_resize:
+            view = view.resized(size_by_rule(view.size, self.size), self.filter)
+        return centre_crop(view, self.crop_size.exact()) if self.do_center_crop and self.crop_size else view
+
+    @property
+    def _thumbnail(self) -> Size:
+        edge = self.size.shortest_edge
+        return Size(edge, edge) if edge else self.size.exact()
+
+    @property
+    def _tile_side(self) -> int:
+        """crop_size counts even where nothing is cropped."""
+        thumbnail = self._thumbnail
+        return (self.crop_size and self.crop_size.height) or thumbnail.height
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlavaNextImageProcessor(_AnyResolution):
+    models: ClassVar = "LLaVA-NeXT, Granite Vision"
+    model_types: ClassVar = ("llava_next", "llava_next_video", "granite4_vision")
+
+    size: Edges = Edges(shortest_edge=224)
+    image_grid_pinpoints: tuple[Size, ...] = tuple(
+        Size(336 * rows, 336 * columns) for rows, columns in ((1, 2), (2, 1), (2, 2), (3, 1), (1, 3))
+    )
+    do_center_crop: bool = True
+    crop_size: Edges | None = Edges(224, 224)
+    model_patch_size: int = from_model(14, "patch_size", "vision_config.patch_size")
+    model_extra_tokens: Count = from_model(0, "num_additional_image_tokens")  # noqa: RUF009 (it is a field)
+    model_pooled_from: int = from_model(1)
+    model_pooled_to: int = from_model(1)
+    """Along each side, Granite 4 makes this many tokens of every `model_pooled_from` patches."""
+
+    @classmethod
+    def implied_by(cls, files: ModelFiles) -> Settings:
+        rate = re.fullmatch(r"(\d{1,4})/(\d{1,4})", str(files.processor.get("downsample_rate")))
+        pooling = {"model_pooled_to": int(rate[1]), "model_pooled_from": int(rate[2])} if rate else {}
+        return super().implied_by(files) | pooling
+
+    def _tokens(self, picture: Size, grid: Size, tile: Size) -> int | None:
+        kept, of = self.model_pooled_to, self.model_pooled_from
+        patches = Size(*(side // self.model_patch_size * kept // of for side in tile))
+        if 0 in (*grid, *patches):
+            return None
+        rows, columns = _unpadded(picture, canvas_of(grid, patches))
+        return math.prod(patches) + self.model_extra_tokens + rows * (columns + 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlavaOnevisionImageProcessor(_AnyResolution):
+    models: ClassVar = "LLaVA-OneVision"
+    model_types: ClassVar = ("llava_onevision",)
+
+    size: Edges = Edges(384, 384)
+    image_grid_pinpoints: tuple[Size, ...] = tuple(
+        Size(384 * rows, 384 * columns) for rows in range(1, 7) for columns in range(1, 7)
+    )
+    is_one_of_several: bool = field(default=False, metadata={"paths": ()})
+    """patchwire's own setting, which `among` sets: the picture is padded to a square, and has no tiles."""
+    model_tile_tokens: int = from_model(729, "num_image_tokens")
+    model_max_tiles: int = from_model(9)
+
+    @classmethod
+    def implied_by(cls, files: ModelFiles) -> Settings:
+        most = re.fullmatch(r"anyres_max_(\d{1,6})", str(files.processor.get("vision_aspect_ratio")))
+        return super().implied_by(files) | ({"model_max_tiles": int(most[1])} if most else {})
+
+    def check(self) -> None:
+        super().check()
+        if self.is_one_of_several and not all(0 <= mean <= 1 for mean in self.image_mean):
+            raise unsupported(f"image_mean is {self.image_mean}, which is no colour to pad several pictures with")
+
+    def among(self, count: int) -> Self:
+        return self if self.is_one_of_several == (count > 1) else replace(self, is_one_of_several=count > 1)
+
+    def plan(self, source: Source) -> Plan:
+        if not self.is_one_of_several:
+            return super().plan(source)
+        side, (red, green, blue) = max(source.size), (int(mean * 255) for mean in self.image_mean)
+        view = self._finished(source.centred(Size(side, side), (red, green, blue)))
+        return Plan(self._tensors(source, [view]), tokens=self.model_tile_tokens + 1 - self.model_drops_a_token)
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        return super().join(prompts) | {"batch_num_images": np.array([len(each) for each in prompts if each], np.int64)}
+
+    def _tensors(self, source: Source, views: Sequence[View]) -> dict[str, Any]:
+        return super()._tensors(source, views) | {"batch_num_images": [1]}
+
+    def _tokens(self, picture: Size, grid: Size, tile: Size) -> int | None:
+        if 0 in grid:
+            return None
+        side = math.isqrt(self.model_tile_tokens)
+        rows, columns = _unpadded(picture, canvas_of(grid, Size(side, side)))
+        # The model shrinks features that are more than a tenth beyond its budget.
+        if (excess := math.sqrt(rows * columns / (self.model_max_tiles * side**2))) > 1.1:
+            rows, columns = int(rows // excess), int(columns // excess)
+        return self.model_tile_tokens + rows * (columns + 1)
+
+
+def best_canvas(size: Size, canvases: Sequence[Size]) -> Size:
+    """The one that keeps most of the picture's pixels, and of those the first of the smallest."""
+
+    def merit(canvas: Size) -> tuple[int, int]:
+        scale = min(canvas.height / size.height, canvas.width / size.width)
+        kept = int(size.height * scale) * int(size.width * scale)
+        return min(kept, size.height * size.width), -canvas.height * canvas.width
+
+    return max(canvases, key=merit)
+
+
+def _unpadded(picture: Size, patches: Size) -> Size:
+    """The patches that the model keeps, once it drops the padding on both sides. A token ends each of their rows."""
+    rows, columns = patches
+    if picture.width / picture.height > columns / rows:
+        filled = int(round(picture.height * (columns / picture.width), 7))
+        return Size(filled + (rows - filled) % 2, columns)
+    filled = int(round(picture.width * (rows / picture.height), 7))
+    return Size(rows, filled + (columns - filled) % 2)
