@@ -12,10 +12,12 @@ REGISTRY: Mapping[str, str] = {
     "CLIPImageProcessor": "fixed_size",
     "Cohere2VisionImageProcessor": "got_ocr2",
     "ConvNextImageProcessor": "convnext",
+    "DeepseekOcr2ImageProcessor": "deepseek_ocr2",
     "Gemma3ImageProcessor": "gemma3",
     "Gemma4ImageProcessor": "gemma4",
     "GotOcr2ImageProcessor": "got_ocr2",
     "Idefics3ImageProcessor": "idefics3",
+    "Lfm2VlImageProcessor": "lfm2_vl",
     "Llama4ImageProcessor": "llama4",
     "LlavaNextImageProcessor": "llava_next",
     "LlavaOnevisionImageProcessor": "llava_next",
@@ -27,9 +29,15 @@ REGISTRY: Mapping[str, str] = {
     "Siglip2ImageProcessor": "siglip2",
     "SiglipImageProcessor": "fixed_size",
     "SmolVLMImageProcessor": "idefics3",
+    "Step3p7ImageProcessor": "step3",
     "ViTImageProcessor": "fixed_size",
 }
 """Each processor's module, which is imported when it is first asked for."""
+
+_RESIZED_IN_FLOATS = {
+    "molmo2imageprocessor": "resizes in float32 without antialiasing",
+    "phi4multimodalimageprocessor": "resizes normalised float32 values for its thumbnail",
+}
 
 
 def find(name: object, kind: str = "image") -> type[Processor]:
@@ -39,6 +47,9 @@ def find(name: object, kind: str = "image") -> type[Processor]:
         if known.lower() == plain:
             found: type[Processor] = getattr(importlib.import_module(f"{__name__}.{module}"), known)
             return found
+    if step := _RESIZED_IN_FLOATS.get(plain):
+        reason = "patchwire resizes bytes, so it cannot be exact: use the model's own processor"
+        raise InvalidArgument(f"its {kind} processor is {name!s:.100}, which {step}, but {reason}", "UNSUPPORTED_MODEL")
     message = f"its {kind} processor is {name!s:.100}, which this patchwire lacks: `patchwire models` lists its own"
     raise InvalidArgument(message, "UNSUPPORTED_MODEL")
 

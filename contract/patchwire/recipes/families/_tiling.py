@@ -26,8 +26,12 @@ def grids(least: int, most: int) -> tuple[Size, ...]:
 
 
 def nearest_grid(size: Size, tile: Size, least: int, most: int) -> Size:
-    """The grid nearest the picture's shape. Of several as near, the largest that the picture would half fill."""
-    choices, shape = grids(least, most) or (Size(1, 1),), size.width / size.height
+    return nearest_of(grids(least, most) or (Size(1, 1),), size, tile)
+
+
+def nearest_of(choices: Sequence[Size], size: Size, tile: Size) -> Size:
+    """The grid nearest the picture's shape. Of several as near, the last that it would half fill, or else the first."""
+    shape = size.width / size.height
     errors = [abs(shape - columns / rows) for rows, columns in choices]
     least_error = min(errors)
     nearest = [grid for grid, error in zip(choices, errors, strict=True) if error == least_error]
