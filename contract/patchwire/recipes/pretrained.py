@@ -63,10 +63,11 @@ def from_files(
     frame_rule = checks.choice("frame_rule", frame_rule, get_args(FrameRule))
     try:
         image_kind = image_processor(files)
+        saved = files.image | image_kind.passed_by(files)
         if (video_kind := _video_processor(files, image_kind)) is None:
-            image = image_kind.read(files, files.image | for_video | for_image | {"dtype": dtype})
+            image = image_kind.read(files, saved | for_video | for_image | {"dtype": dtype})
             return image.as_recipe(resampler=resampler, sampling=sampling, **shared)
-        image = image_kind.read(files, files.image | for_image | {"dtype": dtype}, video_kind)
+        image = image_kind.read(files, saved | for_image | {"dtype": dtype}, video_kind)
         video = video_kind.read(files, video_kind.overridden(files.video, for_video) | {"dtype": dtype}, image_kind)
         sampling = video.sampling_for(frame_rule, for_video) if sampling is None else sampling
         # transformers has no Pillow backend for video.
@@ -114,5 +115,7 @@ def _refuse_own_code(settings: Settings, *auto_classes: str) -> None:
     code = settings.get("auto_map")
     for name in auto_classes:
         if isinstance(code, dict) and name in code:
+            if (known := str(code[name]).rpartition(".")[2]) in families.REGISTRY and families.find(known).was_own_code:
+                continue
             message = f"its processor is code of its own ({code[name]}), which patchwire cannot be equal to"
             raise InvalidArgument(message, "UNSUPPORTED_MODEL")

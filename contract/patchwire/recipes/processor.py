@@ -38,6 +38,8 @@ class Processor(Family):
     """The one that goes with it, where the model's files name no other."""
     ignored: ClassVar[tuple[str, ...]] = ()
     """Settings that transformers accepts for it, and that do not change its result."""
+    was_own_code: ClassVar[bool] = False
+    """Whether checkpoints still ship a class of this name, which transformers has taken in and uses by default."""
     takes_frames: ClassVar[bool] = False
     """Whether its plan also holds for a video's frames, so that a recipe may have a sampling."""
 
@@ -95,6 +97,11 @@ class Processor(Family):
                 if type(value := files.find(path)) in (int, float, str, bool):
                     found.setdefault(field.name, value)
         return found
+
+    @classmethod
+    def passed_by(cls, files: ModelFiles) -> Settings:
+        """What the model's Processor class passes in every call, in place of the saved settings."""
+        return {}
 
     @classmethod
     def video_processor_for(cls, files: ModelFiles) -> str | None:

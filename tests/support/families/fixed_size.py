@@ -13,11 +13,15 @@ ANY_RULE = [
 ]
 CROP = {"do_center_crop": [True, False], "crop_size": [SIDE, EXACT]}
 PAD = {"do_pad": [False, False, True], "pad_size": [None, {"height": Between(100, 210), "width": Between(100, 210)}]}
+SQUARE = PAD | {"do_pad": [True, True, False]}
 
 ROWS = {
     "BitImageProcessor": Row(size=ANY_RULE, **CROP, **PAD),
+    "BlipImageProcessor": Row(size=ANY_RULE, **CROP, **PAD),
     "CLIPImageProcessor": Row(size=ANY_RULE, **CROP, **PAD),
     "ConvNextImageProcessor": Row(size=[SIDE, SIDE, 383, 384], crop_pct=[0.875, 0.5, 1.0, 1.3], **CROP, **PAD),
+    "JanusImageProcessor": Row(size=[SIDE], min_size=[1, 14, Between(0, 130)], **CROP, **SQUARE),
+    "LlavaImageProcessor": Row(size=ANY_RULE, **CROP, **SQUARE),
     "SiglipImageProcessor": Row(size=ANY_RULE, **CROP, **PAD),
     "ViTImageProcessor": Row(size=ANY_RULE, **CROP, **PAD),
 }

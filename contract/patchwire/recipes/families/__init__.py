@@ -9,20 +9,33 @@ from patchwire.recipes.processor import Processor
 
 REGISTRY: Mapping[str, str] = {
     "BitImageProcessor": "fixed_size",
+    "BlipImageProcessor": "blip",
     "CLIPImageProcessor": "fixed_size",
     "Cohere2VisionImageProcessor": "got_ocr2",
     "ConvNextImageProcessor": "convnext",
     "DeepseekOcr2ImageProcessor": "deepseek_ocr2",
+    "Ernie4_5_VLMoeImageProcessor": "ernie",
     "Gemma3ImageProcessor": "gemma3",
     "Gemma4ImageProcessor": "gemma4",
+    "Glm46VImageProcessor": "glm",
+    "Glm4vImageProcessor": "glm",
+    "Glm5NextImageProcessor": "glm",
     "GotOcr2ImageProcessor": "got_ocr2",
+    "HunYuanVLImageProcessor": "hunyuan",
     "Idefics3ImageProcessor": "idefics3",
+    "InklingImageProcessor": "inkling",
+    "JanusImageProcessor": "padded_square",
+    "Kimi_K25ImageProcessor": "kimi",
     "Lfm2VlImageProcessor": "lfm2_vl",
     "Llama4ImageProcessor": "llama4",
+    "LlavaImageProcessor": "padded_square",
     "LlavaNextImageProcessor": "llava_next",
     "LlavaOnevisionImageProcessor": "llava_next",
     "MiniCPMV4_6ImageProcessor": "minicpm_v",
+    "MiniMaxM3VLImageProcessor": "minimax",
     "MllamaImageProcessor": "mllama",
+    "PaddleOCRVLImageProcessor": "paddleocr",
+    "PixtralImageProcessor": "pixtral",
     "Qwen2VLImageProcessor": "qwen_vl",
     "Qwen2VLVideoProcessor": "qwen_vl",
     "Qwen3VLVideoProcessor": "qwen_vl",
@@ -42,9 +55,9 @@ _RESIZED_IN_FLOATS = {
 
 def find(name: object, kind: str = "image") -> type[Processor]:
     """By its name in transformers, past or present. `kind` names it in the error."""
-    plain = re.sub("(fast|pil)$", "", str(name).strip().lower()).replace("featureextractor", "imageprocessor")
+    plain = re.sub("(fast|pil)$", "", _folded(str(name))).replace("featureextractor", "imageprocessor")
     for known, module in REGISTRY.items():
-        if known.lower() == plain:
+        if _folded(known) == plain:
             found: type[Processor] = getattr(importlib.import_module(f"{__name__}.{module}"), known)
             return found
     if step := _RESIZED_IN_FLOATS.get(plain):
@@ -52,6 +65,11 @@ def find(name: object, kind: str = "image") -> type[Processor]:
         raise InvalidArgument(f"its {kind} processor is {name!s:.100}, which {step}, but {reason}", "UNSUPPORTED_MODEL")
     message = f"its {kind} processor is {name!s:.100}, which this patchwire lacks: `patchwire models` lists its own"
     raise InvalidArgument(message, "UNSUPPORTED_MODEL")
+
+
+def _folded(name: str) -> str:
+    """Classes have gained and lost underscores between releases."""
+    return name.strip().lower().replace("_", "")
 
 
 def processors() -> list[type[Processor]]:

@@ -1,16 +1,24 @@
-"""Inkling: a raster of bfloat16 patches, each shown twice."""
+"""Inkling: a raster of patches, each shown twice. `inkling()` follows its own code, and the processor transformers'."""
 
 import enum
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import ClassVar
+from functools import cache, lru_cache, partial
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from patchwire.internal import checks
-from patchwire.plan import Layout, Plan, Resampler, Size, Source, Table
+from patchwire.plan import Layout, Plan, Resampler, Size, Source, Table, View
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
 from patchwire.recipes.recipe import Decode, Family, Recipe, Rules, placed
 from patchwire.recipes.resizing import Scale, cap_without_growth, with_long_edge, within_budget
+from patchwire.recipes.settings import Channels, Edges, PixelCount, Resample, unsupported
+from patchwire.recipes.values import Values, in_float32
+
+_CAP, _NO_CAP = "rescale_image_max_upscaled_long_edge", 1 << 48
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +44,67 @@ class Patches(Family):
             size_at = partial(with_long_edge, source.size)
             size = within_budget(view.size, recipe.max_tokens, self._tokens, size_at, source.label)
             view = source.resized(size, "lanczos")
-        rows, columns = grid = patch_grid(view.size, side)
-        shape, canvas = (rows * columns, 1, side, side, 3), Size(rows * side, columns * side)
-        patches = Layout([view], table_for(self.mean, self.std), shape, "vrqyxc", side, canvas=canvas, repeat=(1, 2))
-        return Plan({"vision_patches_bthwc": patches}, tokens=rows * columns, grid=grid)
+        patches = _patches(view, table_for(self.mean, self.std), side)
+        return Plan({"vision_patches_bthwc": patches}, tokens=patches.shape[0], grid=patch_grid(view.size, side))
 
     def _tokens(self, size: Size) -> int:
         rows, columns = patch_grid(size, self.patch_size)
         return rows * columns
+
+
+@dataclass(frozen=True, kw_only=True)
+class InklingImageProcessor(Processor):
+    """Gives `pixel_values`, float32 [N, 2, P, P, 3], and `num_patches`."""
+
+    models: ClassVar = "Inkling"
+    model_types: ClassVar = ("inkling_mm_model",)
+    ignored: ClassVar = ("do_center_crop", "do_pad")
+
+    size: Edges = Edges(40, 40)
+    """Of a patch."""
+    default_to_square: bool = False
+    resample: Resample = 1
+    image_mean: Channels = CLIP_MEAN
+    image_std: Channels = CLIP_STD
+    rescale_image_frac: float | None = None
+    rescale_image_max_upscaled_long_edge: PixelCount = 2048
+
+    @classmethod
+    def read(cls, files: ModelFiles, settings: Mapping[str, Any], other: type[Processor] | None = None) -> Self:
+        """A cap of None is no cap, and not the default."""
+        return super().read(files, {**settings, _CAP: _NO_CAP} if settings.get(_CAP, 0) is None else settings, other)
+
+    def check(self) -> None:
+        if not self.do_resize:
+            raise checks.refuse("do_resize", False, "transformers refuses that too: leave rescale_image_frac out")
+        if len(set(self.size.exact())) > 1:
+            raise unsupported(f"size is {self.size}, and not a square", "size")
+        if self.dtype == "uint8":
+            raise checks.refuse("dtype", "uint8", "Inkling pads with -1, which is no byte: use a float dtype")
+
+    def plan(self, source: Source) -> Plan:
+        side, longest = self.size.exact().height, max(source.size)
+        wanted = min(longest * (self.rescale_image_frac or 1), max(self.rescale_image_max_upscaled_long_edge, longest))
+        size = Size(*(math.floor(length * (wanted / longest) + 0.5) for length in source.size))
+        patches = _patches(source.resized(size, self.filter), self.table(source), side)
+        count = patches.shape[0]
+        return Plan({"pixel_values": patches, "num_patches": [count]}, tokens=count, grid=patch_grid(size, side))
+
+    def table(self, source: View) -> Table:
+        return _padding_table(replace(self.values, dtype=self.dtype or "float32"), source.resampler)
+
+
+@lru_cache(maxsize=16)
+def _padding_table(values: Values, resampler: Resampler) -> Table:
+    levels = np.tile(np.array([*range(256), -1], np.float32), (3, 1))
+    with np.errstate(all="ignore"):
+        return Table.of(in_float32(levels, values, resampler), values.dtype, not values.is_raw)
+
+
+def _patches(view: View, table: Table, side: int) -> Layout:
+    rows, columns = patch_grid(view.size, side)
+    shape, canvas = (rows * columns, 1, side, side, 3), Size(rows * side, columns * side)
+    return Layout([view], table, shape, "vrqyxc", side, canvas=canvas, repeat=(1, 2))
 
 
 def patch_grid(size: Size, patch_size: int) -> Size:

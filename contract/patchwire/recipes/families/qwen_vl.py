@@ -1,6 +1,5 @@
 """Qwen-VL: flat patches in squares that each become one token, for images and for video."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, get_args
@@ -10,6 +9,7 @@ import numpy as np
 from patchwire.internal import checks
 from patchwire.plan import ASSUMED_RATE, Layout, Plan, Selection, Size, Source, Timeline, View, unfit
 from patchwire.recipes.engine_sampling import EngineSampling, rate_for
+from patchwire.recipes.families._grids import check_aspect_ratio, smart_size
 from patchwire.recipes.families.inkling import Patches
 from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.processor import HALVES, FrameRule, Processor
@@ -22,7 +22,6 @@ from patchwire.recipes.video_processor import UNTIMED, VideoProcessor
 
 Times = Literal["second_per_grid_ts", "timestamps"]
 
-_MAX_ASPECT_RATIO = 200
 _OLDER_SPELLINGS = ("min_pixels", "max_pixels")
 
 
@@ -123,25 +122,6 @@ class MergedPatches(Family):
             return {self.times: np.array([seconds], np.float32)}, warnings
         steps = np.pad(video.indices, (0, -len(video.indices) % depth), "edge").reshape(-1, depth) / rate
         return {self.times: (steps[:, 0] + steps[:, -1]) / 2}, warnings
-
-
-def check_aspect_ratio(source: Source, size: Size) -> None:
-    if max(size) / min(size) > _MAX_ASPECT_RATIO:
-        rule = f"this model takes no shape beyond {_MAX_ASPECT_RATIO} to 1: crop it"
-        raise unfit(f"{source.label} is {source.size}, but {rule}")
-
-
-def smart_size(source: Size, side: int, least: int, most: int, count: int = 1, rounded_count: int = 1) -> Size:
-    """Whole squares of `side`, near the picture's shape, with `least` to `most` pixels in `count` frames."""
-    height, width = source
-    size = Size(*(round(length / side) * side for length in source))
-    if (pixels := rounded_count * size.height * size.width) > most:
-        shrink = math.sqrt(count * height * width / most)
-        return Size(*(max(1, math.floor(length / shrink / side)) * side for length in source))
-    if pixels < least:
-        growth = math.sqrt(least / (count * height * width))
-        return Size(*(math.ceil(length * growth / side) * side for length in source))
-    return size
 
 
 @dataclass(frozen=True, kw_only=True)

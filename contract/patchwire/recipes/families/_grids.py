@@ -1,0 +1,140 @@
+"""What the families share that cut a picture of any shape into a grid of patches."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from patchwire.plan import Layout, Plan, Size, Source, Table, View, unfit
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
+from patchwire.recipes.settings import Channels, Edges, PixelCount, unsupported
+from patchwire.recipes.values import table_of
+
+_MAX_ASPECT_RATIO = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchGrid(Processor):
+    """Gives `pixel_values` and `image_grid_thw`. A square of `merge_size` patches a side becomes one token."""
+
+    ignored: ClassVar[tuple[str, ...]] = ("do_center_crop", "do_pad", "min_pixels", "max_pixels")
+    has_pillow_twin: ClassVar[bool] = True
+
+    patch_size: int = 14
+    merge_size: int = 2
+
+    @property
+    def token_side(self) -> int:
+        """In pixels."""
+        return self.patch_size * self.merge_size
+
+    def resize(self, source: Source) -> View:
+        raise NotImplementedError
+
+    def patches(self, view: View) -> Layout:
+        raise NotImplementedError
+
+    def tokens(self, grid: Size) -> int:
+        return grid.height * grid.width // self.merge_size**2
+
+    def plan(self, source: Source) -> Plan:
+        view = self.resize(source) if self.do_resize else source
+        patches, grid = self.patches(view), Size(*(length // self.patch_size for length in view.size))
+        check_whole_patches(source, view.size, self.patch_size * patches.merge_size)
+        return Plan({"pixel_values": patches, "image_grid_thw": [[1, *grid]]}, tokens=self.tokens(grid), grid=grid)
+
+    def table(self, source: View) -> Table:
+        if self.dtype is None and self.has_pillow_twin and source.resampler != "torchvision":
+            # The Pillow twins give floats even where they neither rescale nor normalise.
+            return table_of(replace(self.values, dtype="float32"), source.resampler)
+        return super().table(source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergedGrid(PatchGrid):
+    """Flat patches, [N, 3 * T * P * P], with those of one token next to each other."""
+
+    order: ClassVar[str] = "vrqdactyx"
+
+    temporal_patch_size: int = 2
+    image_mean: Channels = CLIP_MEAN
+    image_std: Channels = CLIP_STD
+
+    def patches(self, view: View) -> Layout:
+        side, depth = self.patch_size, self.temporal_patch_size
+        return Layout([view], self.table(view), (-1, 3 * depth * side**2), self.order, side, self.merge_size, depth)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PixelBudget(MergedGrid):
+    """Resizes as Qwen-VL does. The `shortest_edge` and `longest_edge` of its `size` count pixels."""
+
+    size: Edges
+
+    def check(self) -> None:
+        if self.do_resize and not (self.size.shortest_edge and self.size.longest_edge):
+            raise unsupported(f"size is {self.size}, without both shortest_edge and longest_edge", "size")
+
+    def resize(self, source: Source) -> View:
+        return source.resized(self.size_for(source, source.size), self.filter)
+
+    def size_for(self, source: Source, size: Size, count: int = 1) -> Size:
+        """For `count` frames of `size`, which share the budget."""
+        check_aspect_ratio(source, size)
+        least, most = self.size.shortest_edge or 0, self.size.longest_edge or 0
+        return smart_size(size, self.token_side, least, most, count, count)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NamedPixelBudget(PixelBudget):
+    """Also takes the budget in its older spelling, which wins, as it does in transformers."""
+
+    min_pixels: PixelCount | None = None
+    max_pixels: PixelCount | None = None
+
+    @classmethod
+    def read(cls, files: ModelFiles, settings: Mapping[str, Any], other: type[Processor] | None = None) -> Self:
+        return super().read(files, without_replaced_size(settings), other)
+
+    def check(self) -> None:
+        least, most = self.min_pixels or self.size.shortest_edge, self.max_pixels or self.size.longest_edge
+        budget = replace(self.size, shortest_edge=least, longest_edge=most)
+        vars(self).update(size=budget, min_pixels=None, max_pixels=None)
+        super().check()
+
+
+def without_replaced_size(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Older files repeat `min_pixels` and `max_pixels` inside `size`, where they mean nothing."""
+    size = settings.get("size")
+    is_repeat = isinstance(size, Mapping) and size.keys() == {"min_pixels", "max_pixels"}
+    return {**settings, "size": None} if is_repeat and all(map(settings.get, size or ())) else settings
+
+
+def check_aspect_ratio(source: Source, size: Size) -> None:
+    if max(size) / min(size) > _MAX_ASPECT_RATIO:
+        rule = f"this model takes no shape beyond {_MAX_ASPECT_RATIO} to 1: crop it"
+        raise unfit(f"{source.label} is {source.size}, but {rule}")
+
+
+def check_whole_patches(source: Source, size: Size, side: int) -> None:
+    if size.height % side or size.width % side:
+        rule = f"with no resize each side must be a multiple of {side}: crop it, or turn do_resize on"
+        raise unfit(f"{source.label} is {source.size}, but {rule}")
+
+
+def rounded_up(size: Size, side: int) -> Size:
+    return Size(*(-(-length // side) * side for length in size))
+
+
+def smart_size(source: Size, side: int, least: int, most: int, count: int = 1, rounded_count: int = 1) -> Size:
+    """Whole squares of `side`, near the picture's shape, with `least` to `most` pixels in `count` frames."""
+    height, width = source
+    size = Size(*(round(length / side) * side for length in source))
+    if (pixels := rounded_count * size.height * size.width) > most:
+        shrink = math.sqrt(count * height * width / most)
+        return Size(*(max(1, math.floor(length / shrink / side)) * side for length in source))
+    if pixels < least:
+        growth = math.sqrt(least / (count * height * width))
+        return Size(*(math.ceil(length * growth / side) * side for length in source))
+    return size

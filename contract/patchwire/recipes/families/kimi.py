@@ -1,0 +1,36 @@
+"""Kimi K2.5: a raster of patches, from a picture that is never enlarged and is padded to whole tokens."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from patchwire.plan import Layout, Size, Source, View
+from patchwire.recipes.families._grids import PatchGrid, rounded_up
+from patchwire.recipes.settings import Edges, unsupported
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kimi_K25ImageProcessor(PatchGrid):
+    models: ClassVar = "Kimi K2.5"
+    model_types: ClassVar = ("kimi_k25",)
+    ignored: ClassVar = (*PatchGrid.ignored, "temporal_patch_size")
+    has_pillow_twin: ClassVar = False
+
+    size: Edges = Edges(max_height=512, max_width=512)
+    """In patches."""
+    max_patches: int = 16384
+
+    def check(self) -> None:
+        if not self.size.max_height or self.size.max_height != self.size.max_width:
+            raise unsupported(f"size is {self.size}, without a max_height and an equal max_width", "size")
+
+    def resize(self, source: Source) -> View:
+        longest = (self.size.max_height or 0) * self.patch_size
+        patches = math.prod(max(1, length // self.patch_size) for length in source.size)
+        scale = min(1, math.sqrt(self.max_patches / patches), longest / max(source.size))
+        size = Size(*(max(1, int(length * scale)) for length in source.size))
+        return source.resized(size, self.filter).padded(rounded_up(size, self.token_side))
+
+    def patches(self, view: View) -> Layout:
+        side = self.patch_size
+        return Layout([view], self.table(view), (-1, 3, side, side), "vrqcyx", side)

@@ -1,0 +1,22 @@
+"""MiniMax-M3: Qwen-VL's merged patches, with a smaller budget."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from patchwire.recipes.families._grids import NamedPixelBudget
+from patchwire.recipes.settings import Edges
+
+
+@dataclass(frozen=True, kw_only=True)
+class MiniMaxM3VLImageProcessor(NamedPixelBudget):
+    models: ClassVar = "MiniMax-M3"
+    model_types: ClassVar = ("minimax_m3_vl",)
+    was_own_code: ClassVar = True
+    has_pillow_twin: ClassVar = False
+
+    size: Edges = Edges(shortest_edge=56 * 56, longest_edge=672 * 672)
+
+    def check(self) -> None:
+        if self.size == Edges(672, 672):  # How its first checkpoints spell the default.
+            vars(self).update(size=type(self).size)
+        super().check()

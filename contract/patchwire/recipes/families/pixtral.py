@@ -1,0 +1,74 @@
+"""Pixtral and Mistral 3: one picture of planes, which fits a box and has whole patches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from patchwire.internal import arrays
+from patchwire.plan import Layout, Plan, Size, Source, Tensors, View
+from patchwire.recipes.families.fixed_size import centre_crop
+from patchwire.recipes.model_files import ModelFiles, Settings
+from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
+from patchwire.recipes.settings import Channels, Edges, from_model, unsupported
+
+
+@dataclass(frozen=True, kw_only=True)
+class PixtralImageProcessor(Processor):
+    models: ClassVar = "Pixtral, Mistral Small 3, Ministral 3, LightOnOCR"
+    model_types: ClassVar = ("pixtral", "mistral3", "mistral_large4", "lighton_ocr")
+
+    size: Edges = Edges(longest_edge=1024)
+    patch_size: Edges = Edges(16, 16)
+    image_mean: Channels = CLIP_MEAN
+    image_std: Channels = CLIP_STD
+    do_center_crop: bool = False
+    crop_size: Edges | None = None
+    do_pad: bool = True
+    """To the largest picture of a batch."""
+    model_patch_size: int | None = from_model(None, "patch_size", "vision_config.patch_size")
+    spatial_merge_size: int = from_model(1, "spatial_merge_size")
+
+    @classmethod
+    def passed_by(cls, files: ModelFiles) -> Settings:
+        """PixtralProcessor has pictures rounded to whole tokens, where Mistral 3's file says whole patches."""
+        named = files.processor.get("processor_class") or files.image.get("processor_class")
+        side, merge = files.processor.get("patch_size"), files.processor.get("spatial_merge_size", 1)
+        return {"patch_size": side * merge} if named == "PixtralProcessor" and type(side) is type(merge) is int else {}
+
+    def check(self) -> None:
+        if self.do_center_crop and self.crop_size is None:
+            raise unsupported("crop_size is None", "crop")
+        _ = self._patch, self._crop, self.do_resize and self._box
+
+    def plan(self, source: Source) -> Plan:
+        resized = self._resized(source) if self.do_resize else source
+        view = centre_crop(resized, self._crop) if self._crop else resized
+        # The default backend reports the size before the crop, and its Pillow twin the size after.
+        size = (resized if source.resampler == "torchvision" else view).size
+        token = (self.model_patch_size * self.spatial_merge_size,) * 2 if self.model_patch_size else self._patch
+        grid = Size(*(length // side for length, side in zip(size, token, strict=True)))
+        planes = Layout.planes([view], self.table(source))
+        return Plan({"pixel_values": planes, "image_sizes": [size]}, tokens=math.prod(grid))
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        pictures, padding = [picture for prompt in prompts for picture in prompt], 0 if self.do_pad else None
+        return {name: arrays.joined([each[name] for each in pictures], padding=padding) for name in pictures[0]}
+
+    def _resized(self, source: Source) -> View:
+        shrink = max(1, *(length / most for length, most in zip(source.size, self._box, strict=True)))
+        sides = zip(source.size, self._patch, strict=True)
+        size = Size(*(-(-math.floor(length / shrink) // side) * side for length, side in sides))
+        return source.resized(size, self.filter)
+
+    @property
+    def _box(self) -> Size:
+        return Size(longest, longest) if (longest := self.size.longest_edge) else self.size.exact()
+
+    @property
+    def _patch(self) -> Size:
+        return self.patch_size.exact("patch_size")
+
+    @property
+    def _crop(self) -> Size | None:
+        return self.crop_size.exact("crop_size") if self.do_center_crop and self.crop_size else None
