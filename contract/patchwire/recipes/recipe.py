@@ -73,10 +73,18 @@ class Decode:
     convert_icc: bool = False
     trust_index: bool = True
     """Off, a video is decoded from start to end, which finds damage in frames that are not sampled."""
+    background: tuple[int, int, int] | None = None
+    """The RGB colour that transparency is composited on. None is white."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            checks.switch(field.name, getattr(self, field.name))
+            if field.type is bool:
+                checks.switch(field.name, getattr(self, field.name))
+        if self.background is not None:
+            levels = checks.channels("background", self.background)
+            colour = tuple(checks.whole("background", level, 0, 255) for level in levels)
+            # White has one spelling, and so one fingerprint.
+            object.__setattr__(self, "background", None if colour == (255, 255, 255) else colour)
 
 
 @dataclass(frozen=True, slots=True)

@@ -188,15 +188,17 @@ class FrameSampling(_message.Message):
     def __init__(self, num_frames: _Optional[int] = ..., mode: _Optional[str] = ..., window: _Optional[int] = ..., seed: _Optional[int] = ..., fps: _Optional[float] = ..., indices: _Optional[_Iterable[int]] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ...) -> None: ...
 
 class Decode(_message.Message):
-    __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index")
+    __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index", "background")
     APPLY_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     COMPOSITE_TRANSPARENCY_FIELD_NUMBER: _ClassVar[int]
     SCALE_16_BIT_FIELD_NUMBER: _ClassVar[int]
     CONVERT_ICC_FIELD_NUMBER: _ClassVar[int]
     TRUST_INDEX_FIELD_NUMBER: _ClassVar[int]
+    BACKGROUND_FIELD_NUMBER: _ClassVar[int]
     apply_orientation: bool
     composite_transparency: bool
     scale_16_bit: bool
     convert_icc: bool
     trust_index: bool
-    def __init__(self, apply_orientation: bool = ..., composite_transparency: bool = ..., scale_16_bit: bool = ..., convert_icc: bool = ..., trust_index: bool = ...) -> None: ...
+    background: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, apply_orientation: bool = ..., composite_transparency: bool = ..., scale_16_bit: bool = ..., convert_icc: bool = ..., trust_index: bool = ..., background: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -168,6 +168,17 @@ def test_transparency_is_composited_on_white(format, mode):
     assert np.array_equal(decoded(data, AS_PILLOW), pillow_rgb(data))
 
 
+def test_transparency_goes_on_the_background_that_is_asked_for(client):
+    pixels = picture(40, 50)
+    image, expected = Image.fromarray(np.dstack([pixels, pixels[..., 1]])), Image.new("RGB", (50, 40), (9, 0, 200))
+    expected.paste(image, mask=image)
+    recipe = recipes.from_dict(recipes.to_dict(recipes.frames(decode=Decode(background=[9, 0, 200]))))
+    assert np.array_equal(client.process(encode(image), recipe)["frames"][0], expected)
+    assert Decode(background=(255, 255, 255)) == Decode()
+    with pytest.raises(PatchwireError, match="background is 256"):
+        Decode(background=(0, 0, 256))
+
+
 @pytest.mark.parametrize(("depth", "channels"), [(1, 1), (2, 1), (4, 1), (8, 1), (16, 1), (8, 3), (16, 3)])
 def test_a_colour_key_matches_at_the_files_own_depth(depth, channels):
     key = {1: 0, 16: 0x1234}.get(depth, 1)

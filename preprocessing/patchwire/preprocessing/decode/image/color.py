@@ -25,8 +25,8 @@ def describe(image: Image.Image, rules: Decode, description: Description, bit_de
     if rules.convert_icc and image.info.get("icc_profile"):
         description.steps.append("converted from its ICC profile to sRGB")
     if image.has_transparency_data:
-        composited = rules.composite_transparency
-        description.steps.append("composited transparency on white" if composited else "dropped transparency")
+        composited = f"composited transparency on {rules.background or 'white'}"
+        description.steps.append(composited if rules.composite_transparency else "dropped transparency")
 
 
 def to_rgb(
@@ -45,7 +45,7 @@ def to_rgb(
         image = _to_srgb(image, profile, description)
     image = _opaque(image, "RGB")
     if alpha is not None:
-        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+        image = Image.composite(image, Image.new("RGB", image.size, rules.background or "white"), alpha)
     return np.asarray(image)
 
 
