@@ -64,6 +64,11 @@ def test_the_plan_warns_of_hdr(transfer, name):
     assert f"HDR ({name}) and is not tone-mapped" in warning
 
 
+def test_the_plan_warns_of_a_wide_gamut():
+    (warning,) = preprocessing.plan(media.video(FRAMES, prepare=tagged(color_primaries=12)), "frames").warnings
+    assert "wide gamut (Display P3)" in warning
+
+
 def test_wide_pixels_are_reported_and_not_applied():
     plan = preprocessing.plan(media.video(FRAMES, options={"x264-params": "sar=4/3"}, container="mpegts"), "frames")
     assert (plan.pixel_aspect_ratio, plan.output_size) == (4 / 3, (48, 64))
