@@ -35,6 +35,8 @@ class Plan:
     """Rows and columns of patches."""
     frame_count: int | None = None
     """The frames in the whole video. None for an image, and in a batch streamed before it is known."""
+    duration_seconds: float | None = None
+    """The whole video's, from its first frame's start to its last one's end, where it has times."""
     frame_indices: tuple[int, ...] = ()
     seed: int | None = None
     """Pass it as `seed=` to get the same frames again."""

@@ -119,3 +119,19 @@ def test_it_pickles_and_saves_as_the_models_own(model, client, tmp_path, name, o
 def test_bad_input_is_refused(model, client, images, options, words):
     with pytest.raises(InvalidArgument, match=words):
         ImageProcessor.from_pretrained(model("siglip"), client)(images, **options)
+
+
+@pytest.mark.parametrize("backend", [{}, {"use_fast": True}, {"use_fast": False}, {"backend": "pil"}], ids=str)
+def test_a_file_is_decoded_as_the_chosen_backend_decodes_it(model, tmp_path, backend):
+    ours = ImageProcessor.from_pretrained(model("qwen2_vl"), **backend)
+    theirs = AutoImageProcessor.from_pretrained(model("qwen2_vl"), **backend)
+    for path in media.awkward_pictures(tmp_path):
+        for picture in (str(path), Image.open(path)):
+            assert_same(ours(picture, return_tensors="pt"), theirs(picture, return_tensors="pt"))
+
+
+@pytest.mark.parametrize("data_format", [None, "channels_first", "channels_last"])
+def test_input_data_format_says_which_axis_has_the_channels(model, data_format):
+    ours, theirs = ImageProcessor.from_pretrained(model("vit")), AutoImageProcessor.from_pretrained(model("vit"))
+    pixels, options = vectors.picture(3, 40), {"return_tensors": "pt", "input_data_format": data_format}
+    assert_same(ours(pixels, **options), theirs(pixels, **options))

@@ -135,3 +135,21 @@ def any_pixels(random, height, width):
     """Black and white noise drives the sums past both ends of a byte."""
     levels = np.arange(256) if random.random() < 0.5 else [0, 255]
     return random.choice(levels, (height, width, 3)).astype(np.uint8)
+
+
+def awkward_pictures(folder):
+    """Files that decoders disagree on: transparent, deep, turned and CMYK ones."""
+    pixels, exif = np.random.default_rng(0).integers(0, 256, (40, 60, 4), np.uint8), Image.Exif()
+    exif[0x0112] = 6
+    clear = Image.fromarray(pixels)
+    for name, image, options in [
+        ("clear.png", clear, {}),
+        ("keyed.png", clear.convert("P"), {}),
+        ("grey.png", clear.convert("LA"), {"exif": exif}),
+        ("deep.png", Image.fromarray(pixels[..., 0] * np.uint16(200)), {}),
+        ("turned.jpg", clear.convert("RGB"), {"exif": exif}),
+        ("cmyk.jpg", clear.convert("CMYK"), {}),
+        ("turned.webp", clear, {"exif": exif}),
+    ]:
+        image.save(folder / name, **options)
+        yield folder / name

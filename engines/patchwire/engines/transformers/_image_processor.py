@@ -1,28 +1,24 @@
 """An object that stands in for a transformers image processor."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from PIL import Image
 from transformers import BaseImageProcessor, BatchFeature
 
 from patchwire import prompts
 from patchwire.client import Client
-from patchwire.engines._calls import process_all
-from patchwire.internal import arrays
-from patchwire.internal.inputs import Media
+from patchwire.engines.transformers import _features, _pictures
+from patchwire.internal import checks
+from patchwire.internal.inputs import open_media
 from patchwire.recipes import Decode, Dtype, Recipe, Resampler, Size
 from patchwire.recipes.model_files import ModelFiles
 from patchwire.recipes.pretrained import from_files, image_processor
 from patchwire.recipes.recipe import plan_for
-from patchwire.results import Result
-
-__all__ = ["ImageProcessor"]
 
 _OWN_DECODE = Decode(scale_16_bit=False)
+"""Stands for transformers' rules, which depend on how a picture is given."""
 _TRIAL_SIZE = Size(224, 224)
 
 
@@ -42,6 +38,8 @@ class ImageProcessor(BaseImageProcessor):
         self._arguments, self._options = dict(arguments), dict(options)
         recipe, kind = from_files(files, options=options, **arguments), image_processor(files)
         self.model_input_names = [spec.name for spec in plan_for(replace(recipe, max_tokens=None), _TRIAL_SIZE).specs]
+        self._follows_transformers = arguments.get("decode") is _OWN_DECODE
+        self.input_data_format = {**files.image, **options}.get("input_data_format")
         self._kind, self._setting_names = kind.__name__, kind.own_settings()
         given = {key: value for key, value in {**files.image, **options}.items() if key in self._setting_names}
         config = kind.read(files, given).as_config()
@@ -61,7 +59,12 @@ class ImageProcessor(BaseImageProcessor):
         timeout: float | None = None,
         **options: Any,
     ) -> "ImageProcessor":
-        """The arguments are those of `recipes.from_pretrained`."""
+        """The arguments are those of `recipes.from_pretrained`, and transformers' `backend` and `use_fast`."""
+        use_fast, backend = options.pop("use_fast", None), options.pop("backend", None)
+        if backend is not None:
+            use_fast = checks.choice("backend", backend, ("torchvision", "pil")) == "torchvision"
+        if use_fast is not None and not checks.switch("use_fast", use_fast) and resampler == "torchvision":
+            resampler = _pictures.PILLOW
         arguments = {"resampler": resampler, "dtype": dtype, "max_tokens": max_tokens, "decode": decode}
         return cls(ModelFiles.read(name_or_folder, revision), client, arguments, options, timeout)
 
@@ -70,21 +73,22 @@ class ImageProcessor(BaseImageProcessor):
         return self._recipe_for({})
 
     def preprocess(self, images: Any, return_tensors: str | None = None, **options: Any) -> BatchFeature:
-        recipe, is_nested = self._recipe_for(options), isinstance(images, list | tuple) and any(map(_is_list, images))
-        batch = [[*_each(prompt)] for prompt in images] if is_nested else [[*_each(images)]]
+        recipe, batch = self._recipe_for(options), _pictures.by_prompt(self.fetch_images(images))
         prompts.recipe_for(recipe, sum(map(len, batch)))  # Refuses a batch with no picture.
-        data: dict[str, Any] = dict(prompts.join(recipe, [self._process(prompt, recipe) for prompt in batch]))
-        for name, array in data.items():
-            data[name] = array = array if array.flags.writeable else array.copy()
-            if return_tensors == "pt":
-                data[name] = arrays.as_torch(arrays.as_stored(array), arrays.dtype_name(array))
+        data_format = options.get("input_data_format") or self.input_data_format
+        decode = None if self._follows_transformers else recipe.decode
+        results = [_pictures.process(self._client, each, recipe, data_format, decode, self._timeout) for each in batch]
+        data = {name: _features.as_tensor(each, return_tensors) for name, each in prompts.join(recipe, results).items()}
         return BatchFeature(data, tensor_type=return_tensors)
 
     def fetch_images(self, images: Any) -> Any:
         """A processor calls this first, and from then on accepts only images."""
         if isinstance(images, list | tuple):
             return [self.fetch_images(each) for each in images]
-        return images if _is_open(images) else _Unopened(images)
+        if _pictures.is_open(images) or isinstance(images, _pictures.Encoded):
+            return images
+        with open_media(images) as file:
+            return _pictures.Encoded(bytes(file.read()), file.name)
 
     def get_number_of_image_patches(
         self, height: int, width: int, images_kwargs: Mapping[str, Any] | None = None
@@ -95,18 +99,8 @@ class ImageProcessor(BaseImageProcessor):
     def to_dict(self) -> dict[str, Any]:
         """The model's own processor, so that what is saved loads without patchwire."""
         settings = {key: value for key, value in self._settings().items() if value is not None}
+        settings |= {"input_data_format": self.input_data_format} if self.input_data_format else {}
         return settings | {"image_processor_type": self._kind}
-
-    def _process(self, pictures: list[Any], recipe: Recipe) -> list[Result]:
-        recipe = prompts.recipe_for(recipe, len(pictures) or 1)
-        # transformers turns upright what it opens itself, and takes an open image as it is.
-        as_given = replace(recipe, decode=replace(recipe.decode, apply_orientation=False))
-        results: dict[int, Result] = {}
-        for is_open, followed in ((True, as_given), (False, recipe)):
-            chosen = {at: _as_media(each) for at, each in enumerate(pictures) if _is_open(each) == is_open}
-            found = process_all(self._client, [*chosen.values()], followed, self._timeout)
-            results.update(zip(chosen, found, strict=True))
-        return [results[at] for at in range(len(pictures))]
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._setting_names}
@@ -120,39 +114,3 @@ class ImageProcessor(BaseImageProcessor):
         settings = self._merge_and_standardize_kwargs(**options)
         recipe = from_files(self._files, options=self._options, image_options=settings, **self._arguments)
         return replace(recipe, video=None)
-
-
-class _Unopened(Image.Image):
-    """A file in the guise of an image, which only patchwire will decode."""
-
-    def __init__(self, media: Media) -> None:
-        super().__init__()
-        self.media = media
-
-
-def _is_list(images: object) -> bool:
-    return isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
-
-
-def _each(images: Any) -> Iterator[Any]:
-    if _is_list(images):
-        for each in images:
-            yield from _each(each)
-    else:
-        yield images
-
-
-def _is_open(picture: object) -> bool:
-    return (isinstance(picture, Image.Image) and not isinstance(picture, _Unopened)) or arrays.is_dense(picture)
-
-
-def _as_media(picture: Any) -> Media:
-    if isinstance(picture, _Unopened):
-        return picture.media
-    if arrays.is_dense(picture):
-        pixels = picture if isinstance(picture, np.ndarray) else picture.numpy(force=True)
-        # transformers takes a first axis of 3 for the channels, even if the last is 3 too.
-        return pixels.transpose(1, 2, 0) if pixels.ndim == 3 and len(pixels) == 3 else pixels
-    is_untouched_jpeg = getattr(picture, "format", None) == "JPEG" and picture.tile and not picture.decoderconfig
-    media: Media = picture.fp if is_untouched_jpeg and picture.fp else picture
-    return media

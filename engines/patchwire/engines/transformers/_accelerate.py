@@ -1,0 +1,254 @@
+"""A processor's own image and video processors, with patchwire doing their work on pixels.
+
+Each becomes an instance of a subclass that has the same name and attributes, so all else about it stays transformers'.
+"""
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import transformers
+from PIL import Image
+from transformers import BatchFeature
+from transformers.video_utils import VideoMetadata
+
+from patchwire.client import Client
+from patchwire.engines._calls import process_all
+from patchwire.engines.transformers import _features, _pictures, _sources
+from patchwire.engines.transformers._pictures import Encoded
+from patchwire.errors import InvalidArgument
+from patchwire.internal import arrays
+from patchwire.recipes import Recipe, families
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes.settings import unsupported
+from patchwire.results import Plan, Result
+
+_Processor = TypeVar("_Processor")
+
+_LEFT_TO_TRANSFORMERS = (
+    *("UNSUPPORTED_MODEL", "INVALID_RECIPE", "UNSUPPORTED_SHAPE", "INVALID_BATCH", "INVALID_MEDIA"),
+    *("FRAMES_OUT_OF_RANGE", "WRONG_MEDIA_KIND", "UNSUPPORTED_FORMAT"),
+)
+"""It then gives either its result or its own error."""
+_MAX_TRIALS_KEPT = 64
+
+
+def accelerate(processor: _Processor, client: Client | None = None) -> _Processor:
+    """A copy of a processor that gives the same tensors and tokens, with patchwire's decoding, resizing and layout.
+
+    Args:
+        processor: From `AutoProcessor`, `AutoImageProcessor` or `AutoVideoProcessor`.
+        client: The server to call. With none, the work is done in this process, and needs the [server] extra.
+
+    Returns:
+        The copy. What patchwire cannot equal is left to transformers, with a warning that says why: a whole processor,
+        which is then returned as it is, its video processor, or one call.
+    """
+    if not isinstance(processor, transformers.ProcessorMixin):
+        return _accelerated(processor, client)  # type: ignore[no-any-return]
+    parts = {name: part for name in ("image_processor", "video_processor") if (part := getattr(processor, name, None))}
+    if not parts:
+        warnings.warn(f"patchwire leaves {type(processor).__name__} as it is: it takes no pictures", stacklevel=2)
+    faster = {name: made for name, part in parts.items() if (made := _accelerated(part, client)) is not part}
+    if not faster:
+        return processor
+    vars(copied := copy.copy(processor)).update(faster)
+    return copied
+
+
+def _accelerated(original: Any, client: Client | None) -> Any:
+    kind = getattr(original, "_original_class", type(original))
+    try:
+        if not kind.__module__.startswith("transformers."):
+            raise unsupported("it is code of its own", "processor")
+        made = _rebuilt(kind, vars(original), client)
+        made._trial(made._recipe({}), {}, "pt")
+    except InvalidArgument as error:
+        warnings.warn(f"patchwire leaves {kind.__name__} as it is: {error}", stacklevel=3)
+        return original
+    return made
+
+
+def _rebuilt(kind: type, state: dict[str, Any], client: Client | None) -> Any:
+    made = object.__new__(_subclass(kind))
+    vars(made).update(copy.deepcopy(state))
+    made._client, made._trials = client, {}
+    return made
+
+
+@cache
+def _subclass(kind: type) -> Any:
+    base = _Videos if families.find(kind.__name__).is_for_video else _Images
+    # In slots, since transformers saves whatever is in __dict__.
+    body = {"__slots__": ("_client", "_trials"), "__module__": kind.__module__, "_original_class": kind}
+    return type(kind.__name__, (base, kind), body)
+
+
+class _Accelerated:
+    __slots__ = ()
+
+    _original_class: Any
+    _client: Client | None
+    _trials: dict[tuple[Recipe, str | None], Any]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuilt, (self._original_class, vars(self), self._client)
+
+    def __deepcopy__(self, memo: object) -> Any:
+        """With the same client, which may be what keeps a private server running."""
+        return _rebuilt(self._original_class, vars(self), self._client)
+
+    def preprocess(self, media: Any = None, *args: Any, **options: Any) -> Any:
+        media = options.pop("images", options.pop("videos", media))
+        try:
+            if not args and self._takes(media, options):
+                return self._features(media, self._recipe(options), options)
+        except InvalidArgument as error:
+            if error.reason not in _LEFT_TO_TRANSFORMERS:
+                raise
+            warnings.warn(f"patchwire leaves this call to transformers: {error}", stacklevel=2)
+        return self._original_class.preprocess(self, _sources.as_given(media), *args, **options)
+
+    def _recipe(self: Any, options: Mapping[str, Any]) -> Recipe:
+        """From the settings as they stand, since they may be assigned, or given for one call."""
+        settings = self._merge_and_standardize_kwargs(**options)
+        if settings.get("device") not in (None, "cpu"):
+            raise unsupported(f"device is {settings['device']!r}, where torchvision resizes in floats")
+        kind = families.find(type(self).__name__)
+        own = kind.own_settings()
+        # The older spellings have been moved into `size` by now.
+        settings = {key: getattr(self, key, None) for key in own if not key.endswith("_pixels")} | settings
+        # To patchwire None is the default, and in a call it switches a step off.
+        settings |= {key: False for key in own if settings.get(key) is None and getattr(type(self), key, None) is True}
+        processor = kind.read(ModelFiles.of({}), settings)
+        resampler = _pictures.PILLOW if type(self).__name__.endswith("Pil") else "torchvision"
+        sampling = processor.sampling_for("transformers", settings) if kind.is_for_video else None
+        recipe: Recipe = processor.as_recipe(resampler=resampler, sampling=sampling)
+        return recipe
+
+    def _trial(self, recipe: Recipe, options: Mapping[str, Any], tensors: str | None) -> dict[str, Any]:
+        """What transformers makes of small media with these settings. patchwire must make the same, in any release."""
+        if (recipe, tensors) not in self._trials:
+            if len(self._trials) >= _MAX_TRIALS_KEPT:
+                self._trials.clear()
+            self._trials[recipe, tensors] = self._compare(recipe, {**options, "return_tensors": tensors})
+        if isinstance(found := self._trials[recipe, tensors], str):
+            raise unsupported(found, "processor")
+        return found  # type: ignore[no-any-return]
+
+    def _compare(self, recipe: Recipe, options: dict[str, Any]) -> dict[str, Any] | str:
+        frames = np.random.default_rng(0).integers(0, 256, (4, 224, 336, 3), np.uint8)
+        try:
+            theirs, recipe, results = self._try(frames, recipe, options)
+        except InvalidArgument:
+            raise
+        except Exception as error:  # It has many ways to refuse.
+            return f"transformers fails on a trial picture ({type(error).__name__}: {error})"
+        theirs = {name: each for name, each in theirs.items() if each is not None and name != "video_metadata"}
+        lists = _lists(theirs if options["return_tensors"] else self._trial(recipe, options, "pt"))
+        if not _features.are_equal(_features.like(theirs, lists, recipe, [results]), theirs):
+            return f"transformers {transformers.__version__} makes other tensors of a trial picture"
+        return {name: _form(each) for name, each in theirs.items()}
+
+    def _like_transformers(self, batch: Sequence[Sequence[Result]], recipe: Recipe, options: Mapping[str, Any]) -> Any:
+        tensors = options.get("return_tensors")
+        forms, lists = self._trial(recipe, options, tensors), _lists(self._trial(recipe, options, "pt"))
+        return BatchFeature(_features.like(forms, lists, recipe, batch))
+
+    def _takes(self, media: Any, options: Mapping[str, Any]) -> bool:
+        raise NotImplementedError
+
+    def _features(self, media: Any, recipe: Recipe, options: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def _try(self, frames: Any, recipe: Recipe, options: dict[str, Any]) -> tuple[Any, Recipe, list[Result]]:
+        raise NotImplementedError
+
+
+class _Images(_Accelerated):
+    __slots__ = ()
+
+    def fetch_images(self, images: Any) -> Any:
+        """A processor calls this first, and from then on accepts only images."""
+        if isinstance(images, list | tuple):
+            return [self.fetch_images(each) for each in images]
+        if isinstance(images, str) and (data := _sources.read(images)) is not None:
+            return Encoded(data, images if _sources.is_named(images) else "")
+        return self._original_class.fetch_images(self, images)
+
+    def _takes(self: Any, media: Any, options: Mapping[str, Any]) -> bool:
+        pictures = [picture for prompt in _pictures.by_prompt(media) for picture in prompt]
+        converts = options.get("do_convert_rgb", self.do_convert_rgb)
+        data_format = options.get("input_data_format", self.input_data_format)
+        return bool(pictures) and all(_is_rgb(picture, converts, data_format) for picture in pictures)
+
+    def _features(self: Any, media: Any, recipe: Recipe, options: Mapping[str, Any]) -> Any:
+        self._trial(recipe, options, options.get("return_tensors"))
+        data_format = options.get("input_data_format", self.input_data_format)
+        prompts = _pictures.by_prompt(self.fetch_images(media))
+        batch = [_pictures.process(self._client, prompt, recipe, data_format) for prompt in prompts]
+        return self._like_transformers(batch, recipe, options)
+
+    def _try(self, frames: Any, recipe: Recipe, options: dict[str, Any]) -> tuple[Any, Recipe, list[Result]]:
+        pictures = [*map(Image.fromarray, frames[:2])]
+        plain = self._original_class.preprocess(self, [pictures], **options | {"input_data_format": None})
+        return plain, recipe, _pictures.process(self._client, pictures, recipe)
+
+
+class _Videos(_Accelerated):
+    __slots__ = ()
+
+    def _takes(self, media: Any, options: Mapping[str, Any]) -> bool:
+        """Frames that are decoded already stay with transformers, as do the metadata that go with them."""
+        files = _sources.videos_in(media)
+        return bool(files) and options.get("video_metadata") is None and all(map(_sources.is_video_file, files))
+
+    def _features(self: Any, media: Any, recipe: Recipe, options: Mapping[str, Any]) -> Any:
+        self._trial(recipe, options, options.get("return_tensors"))
+        files = [_sources.download(name) if _sources.is_url(name) else name for name in _sources.videos_in(media)]
+        results = process_all(self._client, files, recipe, None)
+        if any(not result.plan.duration_seconds or " in " not in result.plan.format for result in results):
+            raise unsupported("a file is no video with times", "input")
+        features = self._like_transformers([results], recipe, options)
+        if options.get("return_metadata", self.return_metadata):
+            features["video_metadata"] = [_metadata(result.plan) for result in results]
+        return features
+
+    def _try(self: Any, frames: Any, recipe: Recipe, options: dict[str, Any]) -> tuple[Any, Recipe, list[Result]]:
+        options = options | {"do_sample_frames": False, "input_data_format": None}
+        recipe = self._recipe(options)
+        plain = self._original_class.preprocess(self, [frames, frames], **options)
+        return plain, recipe, process_all(self._client, [frames], recipe, None) * 2
+
+
+def _metadata(plan: Plan) -> VideoMetadata:
+    (height, width), count, seconds = plan.source_size, plan.frame_count or 0, plan.duration_seconds or 0
+    return VideoMetadata(count, count / seconds, width, height, seconds, "patchwire", list(plan.frame_indices))
+
+
+def _lists(features: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: each for name, each in features.items() if isinstance(each, list | tuple)}
+
+
+def _form(value: Any) -> Any:
+    """The same, with its tensors emptied."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_form, value))
+    if not arrays.is_dense(value):
+        return value
+    return value.new_empty((0,) * value.ndim) if arrays.is_torch(value) else np.empty((0,) * value.ndim)
+
+
+def _is_rgb(picture: Any, converts: bool, data_format: str | None) -> bool:
+    """Whether transformers makes three channels of bytes of it, as patchwire does."""
+    if arrays.is_dense(picture):
+        is_bytes = arrays.dtype_name(picture) == "uint8" and picture.ndim == 3 and arrays.is_on_cpu(picture)
+        return is_bytes and _pictures.channels_last(arrays.as_stored(picture), data_format).shape[-1] == 3
+    return (
+        isinstance(picture, str)
+        or (isinstance(picture, Image.Image) and (converts or picture.mode == "RGB"))
+        or (isinstance(picture, Encoded))
+    )
