@@ -28,6 +28,7 @@ with Client(workers=1) as client:
         "frames": Preprocess("frames"),
         "inkling": Preprocess("inkling", client=client),
         "model": Preprocess(folder / "model.json"),
+        "tiles": Preprocess(folder / "tiles.json"),
     }
     # Small batches, so that some have only failures, some one shape and some several.
     rows = {name: files.map_batches(stage, batch_size=2).repartition(1).take_all() for name, stage in stages.items()}

@@ -15,6 +15,7 @@ from patchwire.client import Client
 from patchwire.engines.ray import Preprocess
 from patchwire.errors import PatchwireError
 from patchwire.internal import arrays
+from patchwire.recipes.families.step3 import Step3p7ImageProcessor
 from tests.support import media, snippets
 from tests.support.servers import tool
 from tests.support.vectors import picture
@@ -34,6 +35,8 @@ def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
     for number, data in enumerate(files):
         (tmp_path / "files" / str(number)).write_bytes(data)
     recipes.save(recipes.from_pretrained(model("qwen3_vl"), dtype="float16"), tmp_path / "model.json")
+    # Only the wider pictures have tiles.
+    recipes.save(Step3p7ImageProcessor(size=56, patch_size=24).as_recipe(), tmp_path / "tiles.json")
     snippets.fill(tmp_path, model)
     (tmp_path / "snippet.py").write_text(*snippets.blocks("operations", "python"))
     alone = [
@@ -67,7 +70,9 @@ def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
         for row in rows:
             try:
                 expected, reason = (
-                    preprocessing.process(row["path"], tmp_path / "model.json" if name == "model" else name),
+                    preprocessing.process(
+                        row["path"], name if name in ("frames", "inkling") else tmp_path / f"{name}.json"
+                    ),
                     "",
                 )
             except PatchwireError as error:

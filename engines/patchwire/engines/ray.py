@@ -19,7 +19,8 @@ from patchwire.results import Result, TensorSpec
 __all__ = ["Preprocess"]
 
 _Batch = Mapping[str, NDArray[Any]]
-_TRIAL_SIZES = (Size(1, 1), Size(224, 224), Size(3000, 4000))  # Some tensors come only with large pictures.
+# Some tensors come only with large pictures, or with long ones.
+_TRIAL_SIZES = (Size(1, 1), Size(224, 224), Size(3000, 4000), Size(1000, 8000))
 
 
 class Preprocess:
