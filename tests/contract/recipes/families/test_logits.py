@@ -43,6 +43,21 @@ def test_vit_from_the_hub(client, resampler, backend):
 
 
 @pytest.mark.hub
+def test_smolvlm_from_the_hub(client):
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    processor, recipe = transformers.AutoProcessor.from_pretrained(name), recipes.from_pretrained(name)
+    smolvlm = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
+    # One row of tiles, since each tile costs the model seconds.
+    banner, other = (media.encode(vectors.picture(217, 901, **pattern), "JPEG") for pattern in ({}, {"k": 3}))
+    theirs = processor(text="User:<image>What is this?\nAssistant:", images=[opened(banner)], return_tensors="pt")
+    text = {key: theirs[key] for key in ("input_ids", "attention_mask")}
+    found, expected = client.process(banner, recipe), smolvlm(**theirs).logits
+    assert torch.equal(smolvlm(**text, **found.to_torch()).logits, expected)
+    assert not torch.equal(smolvlm(**text, **client.process(other, recipe).to_torch()).logits, expected)
+    assert found.plan.num_tokens == (theirs["input_ids"] == processor.image_token_id).sum() == 5 * 64
+
+
+@pytest.mark.hub
 def test_a_model_that_was_read_once_is_read_again_with_no_hub(monkeypatch):
     from huggingface_hub import constants
 
