@@ -107,6 +107,8 @@ def image_processor(files: ModelFiles) -> type[Processor]:
 def _video_processor(files: ModelFiles, image: type[Processor]) -> type[Processor] | None:
     if not (name := image.video_processor_for(files)):
         return None
+    if image.video_processor and name not in families.REGISTRY:
+        return None  # Another model's use of this image processor: its pictures are served all the same.
     _refuse_own_code(files.video, "AutoVideoProcessor")
     return families.find(name, "video")
 

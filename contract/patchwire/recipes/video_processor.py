@@ -11,6 +11,7 @@ from patchwire.errors import InvalidArgument
 from patchwire.plan import ASSUMED_RATE, Plan, Selection, Source, Timeline
 from patchwire.recipes.model_files import Settings
 from patchwire.recipes.processor import Processor
+from patchwire.recipes.recipe import Recipe
 from patchwire.recipes.sampling import CheckCount, out_of_range
 
 UNTIMED = f"the frames have no times, so they count as {ASSUMED_RATE:.0f} a second"
@@ -44,7 +45,7 @@ class VideoProcessor(Processor):
             saved = saved | {"do_sample_frames": True} | ({} if cls.takes_both else {"fps": None, "num_frames": None})
         return {**saved, **options}
 
-    def plan(self, source: Source) -> Plan:
+    def plan_with(self, recipe: Recipe, source: Source) -> Plan:
         if source.video is None:
             advice = "pass a video or a list of frames, or use the model's image processor"
             message = f"{source.label} is an image, but {type(self).__name__} is for video: {advice}"

@@ -9,6 +9,7 @@ import transformers
 from patchwire import recipes
 from patchwire.recipes.pretrained import from_config
 from tests.support.families.drawing import Between, Row, as_tensors
+from tests.support.families.fixed_size import ANY_RULE, CROP, EXACT, SIDE
 
 RATES = [1, 3, 12, 25, 30, 60, Fraction(30000, 1001), Fraction(24000, 1001)]
 _MOSTLY_ON = [True, True, True, False]
@@ -18,7 +19,6 @@ _MERGED = {
     "patch_size": [2, 4, 14],
     "merge_size": [1, 2],
     "temporal_patch_size": [1, 2, 2, 3],
-    "do_sample_frames": _MOSTLY_ON,
 }
 _QWEN = _MERGED | {
     "min_frames": [Between(1, 6)],
@@ -26,9 +26,19 @@ _QWEN = _MERGED | {
     "cap_pixels_per_frame": [True, False],
     "max_video_tokens": [Between(1, 60), Between(60, 200_000)],
 }
+_COUNTS = {"fps": _FPS, "num_frames": [Between(1, 9)]}
+_EITHER = {key: [*each, *[None] * len(each)] for key, each in _COUNTS.items()}
 
 
-class OneCount(Row):
+class VideoRow(Row):
+    """`times` gives the seconds that the model's Processor prints, from the video processor and the metadata."""
+
+    def __init__(self, times=None, **choices):
+        super().__init__(**{"do_sample_frames": _MOSTLY_ON} | choices)
+        self.times = times
+
+
+class OneCount(VideoRow):
     """For a processor that takes `fps` or `num_frames`, and not both."""
 
     def draw(self, random):
@@ -37,7 +47,53 @@ class OneCount(Row):
         return settings
 
 
+def _of_each_frame(_, metadata):
+    return metadata.timestamps
+
+
+def _of_each_chunk(processor, metadata):
+    return metadata.timestamps[:: processor.temporal_patch_size]
+
+
+def _of_every_other_frame(processor, metadata):
+    steps, times = -(-len(metadata.timestamps) // processor.temporal_patch_size), metadata.timestamps[::2]
+    return [*times, *times[-1:] * steps][:steps]
+
+
+_GLM = VideoRow(_of_every_other_frame, **_MERGED, **_EITHER, max_duration=[Between(1, 9), 300])
 ROWS = {
+    "Gemma4VideoProcessor": OneCount(
+        _of_each_frame, **_COUNTS, patch_size=[1, 2, 4], max_soft_tokens=[70, 140, 280], pooling_kernel_size=[1, 2, 3]
+    ),
+    "Glm46VVideoProcessor": _GLM,
+    "Glm4vVideoProcessor": _GLM,
+    "InternVLVideoProcessor": VideoRow(**_EITHER, size=ANY_RULE, **CROP, initial_shift=[True, True, False, 1, 0.7, 2]),
+    "Kimi_K25VideoProcessor": OneCount(
+        _of_each_chunk,
+        **_COUNTS,
+        size=[{"max_height": side, "max_width": side} for side in (3, 9, 512)],
+        max_patches=[Between(1, 60), 4096],
+        patch_size=[2, 4, 14],
+        merge_size=[1, 2, 3],
+        temporal_patch_size=[1, 2, 3, 4],
+    ),
+    "LlavaOnevisionVideoProcessor": OneCount(**_COUNTS, size=ANY_RULE, **CROP),
+    "MiniCPMV4_6VideoProcessor": VideoRow(
+        **_EITHER,
+        max_num_frames=[Between(1, 12), 128],
+        max_slice_nums=[Between(1, 9)],
+        scale_resolution=[Between(16, 70)],
+        patch_size=[2, 4, 7],
+        slice_mode=_MOSTLY_ON,
+        downsample_mode=["16x", "4x"],
+    ),
+    "SmolVLMVideoProcessor": VideoRow(
+        _of_each_frame,
+        **_COUNTS,
+        size=[{"longest_edge": SIDE}, {"longest_edge": SIDE}, EXACT],
+        max_image_size=[{"longest_edge": Between(2, 60)}],
+        do_pad=_MOSTLY_ON,
+    ),
     "Qwen2VLVideoProcessor": OneCount(**_QWEN, fps=_FPS, num_frames=[Between(2, 9)]),
     "Qwen3VLVideoProcessor": OneCount(**_QWEN, fps=_FPS, num_frames=[Between(2, 9)]),
 }
@@ -53,15 +109,15 @@ def both(name, settings, **own):
     return processor, recipes.parts.assemble(from_config(config))
 
 
-def by_transformers(processor, *videos):
+def by_transformers(processor, *videos, **options):
     """Its tensors for files or arrays, and their metadata."""
     videos = [each if hasattr(each, "shape") else str(each) for each in videos]
-    found = dict(processor(videos, return_tensors="pt", return_metadata=True))
+    found = dict(processor(videos, return_tensors="pt", return_metadata=True, **options))
     metadata = found.pop("video_metadata")
     tensors = as_tensors(found)
-    if hasattr(ROWS[type(processor).__name__], "times"):
+    if printed := ROWS[type(processor).__name__].times:
         for each in metadata:
             each.fps = each.fps or 24
-        times = [time for each in metadata for time in ROWS[type(processor).__name__].times(processor, each)]
+        times = [time for each in metadata for time in printed(processor, each)]
         tensors["timestamps"] = torch.tensor(times, dtype=torch.float64)
     return tensors, metadata

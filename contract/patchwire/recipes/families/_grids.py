@@ -38,10 +38,15 @@ class PatchGrid(Processor):
     def tokens(self, grid: Size) -> int:
         return grid.height * grid.width // self.merge_size**2
 
-    def plan(self, source: Source) -> Plan:
+    def laid_out(self, source: Source) -> tuple[Layout, Size]:
+        """With the rows and columns of its patches."""
         view = self.resize(source) if self.do_resize else source
         patches, grid = self.patches(view), Size(*(length // self.patch_size for length in view.size))
         check_whole_patches(source, view.size, self.patch_size * patches.merge_size)
+        return patches, grid
+
+    def plan(self, source: Source) -> Plan:
+        patches, grid = self.laid_out(source)
         return Plan({"pixel_values": patches, "image_grid_thw": [[1, *grid]]}, tokens=self.tokens(grid), grid=grid)
 
     def table(self, source: View) -> Table:

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from patchwire.internal import arrays, checks
-from patchwire.plan import Layout, Plan, Size, Source, Table, Tensors, View, unfit
+from patchwire.plan import Layout, Plan, Selection, Size, Source, Table, Tensors, View, unfit
 from patchwire.recipes.families.inkling import Patches
-from patchwire.recipes.processor import Processor
+from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
 from patchwire.recipes.recipe import UNHASHED, Family, Recipe, placed
 from patchwire.recipes.resizing import Resize, ShortestEdge
 from patchwire.recipes.settings import Channels, Edges, Resample, from_model, unsupported
 from patchwire.recipes.values import Values, check_values, table_of
+from patchwire.recipes.video_processor import VideoProcessor
 
 _SQUARE = Edges(224, 224)
 
@@ -79,6 +80,30 @@ class FixedSize(Processor):
     @property
     def _canvas(self) -> Size | None:
         return self.pad_size.exact("pad_size") if self.do_pad and self.pad_size else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FixedSizeVideo(FixedSize, VideoProcessor):
+    """The same steps for each frame, as `pixel_values_videos`, [1, F, 3, H, W]."""
+
+    size: Edges = Edges(384, 384)
+    image_mean: Channels = CLIP_MEAN
+    image_std: Channels = CLIP_STD
+
+    def check(self) -> None:
+        vars(self).update(do_pad=False, pad_size=None, model_patch_size=None)  # It never pads, and counts its own way.
+        super().check()
+
+    def tokens(self, video: Selection) -> int:
+        raise NotImplementedError
+
+    def plan_video(self, source: Source, video: Selection) -> Plan:
+        view = self.crop(self.resize(source) if self.do_resize else source)
+        planes = Layout.planes([view], self.table(source), 1, -1)
+        return Plan({"pixel_values_videos": planes}, tokens=self.tokens(video))
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        return Family.join(self, prompts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire.plan import Layout, Plan, Size, Source
+from patchwire.plan import Layout, Plan, Selection, Size, Source
 from patchwire.recipes.families._raster import patch_grid, raster
 from patchwire.recipes.processor import Processor
 from patchwire.recipes.settings import Channels
+from patchwire.recipes.video_processor import VideoProcessor, seconds_of
 
 SoftTokens = Literal[70, 140, 280, 560, 1120]
 
@@ -19,6 +20,7 @@ SoftTokens = Literal[70, 140, 280, 560, 1120]
 class Gemma4ImageProcessor(Processor):
     models: ClassVar = "Gemma 4"
     model_types: ClassVar[tuple[str, ...]] = ("gemma4", "embedding_gemma2")
+    video_processor: ClassVar = "Gemma4VideoProcessor"
     ignored: ClassVar[tuple[str, ...]] = ("size", "do_center_crop", "do_pad")
 
     do_normalize: bool = False
@@ -52,6 +54,29 @@ class Gemma4ImageProcessor(Processor):
         if not all(counts):
             counts = [min(max(size) // min(size), budget) if count else 1 for count in counts]
         return Size(*(count * side for count in counts))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gemma4VideoProcessor(Gemma4ImageProcessor, VideoProcessor):
+    """Each frame is a picture with a smaller budget."""
+
+    usual_sampling: ClassVar = {"num_frames": 32}
+
+    do_normalize: bool = True
+    max_soft_tokens: SoftTokens = 70
+    do_sample_frames: bool = True
+
+    def plan_video(self, source: Source, video: Selection) -> Plan:
+        (patches, grid, tokens), (seconds, warnings) = self.patches(source), seconds_of(video)
+        frames, room, _ = patches.shape
+        tensors: dict[str, Any] = {
+            "pixel_values_videos": patches,
+            "video_position_ids": np.broadcast_to(positions(grid, room), (frames, room, 2)),
+            "num_frames_per_video": [frames],
+            "num_soft_tokens_per_video": [tokens],
+            "timestamps": seconds,
+        }
+        return Plan(tensors, tokens=frames * tokens, grid=grid, warnings=warnings)
 
 
 def positions(grid: Size, room: int) -> NDArray[np.int64]:

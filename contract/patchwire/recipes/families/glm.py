@@ -3,11 +3,17 @@
 import bisect
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from patchwire.plan import Size, Source, View
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.errors import InvalidArgument
+from patchwire.plan import Plan, Selection, Size, Source, Timeline, View, unfit
 from patchwire.recipes.families._grids import MergedGrid, PixelBudget, rounded_up
+from patchwire.recipes.sampling import CheckCount, out_of_range
 from patchwire.recipes.settings import Count, Edges
+from patchwire.recipes.video_processor import VideoProcessor, duration_of, rate_of, seconds_of, whole_part
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +22,7 @@ class Glm4vImageProcessor(PixelBudget):
 
     models: ClassVar = "GLM-4.1V, GLM-4.5V"
     model_types: ClassVar[tuple[str, ...]] = ("glm4v", "glm4v_moe")
+    video_processor: ClassVar = "Glm4vVideoProcessor"
 
     size: Edges = Edges(shortest_edge=112 * 112, longest_edge=15_000 * 28 * 28)
 
@@ -31,6 +38,86 @@ class Glm4vImageProcessor(PixelBudget):
 class Glm46VImageProcessor(Glm4vImageProcessor):
     models: ClassVar = "GLM-4.6V, GLM-OCR"
     model_types: ClassVar = ("glm46v",)
+    video_processor: ClassVar = "Glm46VVideoProcessor"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Glm4vVideoProcessor(Glm4vImageProcessor, VideoProcessor):
+    """It takes `fps` frames a second. A video longer than `max_duration` gives no more than one that long."""
+
+    takes_both: ClassVar = True
+
+    size: Edges = Edges(shortest_edge=112 * 112, longest_edge=60_000 * 28 * 28)
+    do_sample_frames: bool = True
+    max_duration: int = 300
+
+    def check(self) -> None:
+        vars(self).update(fps=self.fps or 2.0, num_frames=None)  # It takes num_frames, and leaves it unused.
+        super().check()
+
+    @property
+    def frames_per_step(self) -> int:
+        return self.temporal_patch_size
+
+    def plan_video(self, source: Source, video: Selection) -> Plan:
+        depth = self.temporal_patch_size
+        if self.do_resize and video.sampled < depth:
+            raise unfit(f"{source.label} gives {video.sampled} of the {depth} frames that this model needs: send more")
+        if depth != 2 and source.frames < video.sampled:
+            fact = f"temporal_patch_size is {depth}, so a batch's timestamps would be those of other batches' frames"
+            raise InvalidArgument(f"{fact}: use process and not stream", "INVALID_RECIPE")
+        (patches, grid), (seconds, warnings) = self.laid_out(source), seconds_of(video)
+        labels = seconds[::2]  # The prompt takes every other frame's time, however deep a step is.
+        tensors: dict[str, Any] = {
+            "pixel_values_videos": patches,
+            "video_grid_thw": [[patches.steps, *grid]],
+            "timestamps": labels.take(np.arange(patches.steps), mode="clip"),
+        }
+        return Plan(tensors, tokens=patches.steps * self.tokens(grid), grid=grid, warnings=warnings)
+
+    def sample_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
+        indices = np.unique(np.minimum(self._wanted(video, check_count), len(video.times) - 1)).astype(int).tolist()
+        if not indices:
+            fact = f"{type(self).__name__} takes no frame of {video.label}, which lasts {duration_of(video):.3g} s"
+            raise out_of_range(f"{fact}: set do_sample_frames=False or a sampling")
+        check_count("the sampling", len(indices) + len(indices) % 2)
+        return [*indices, *indices[-1:] * (len(indices) % 2)]
+
+    def _wanted(self, video: Timeline, check_count: CheckCount) -> NDArray[Any]:
+        """They may repeat, and pass the end."""
+        total, rate, duration, fps = len(video.times), rate_of(video), duration_of(video), self.fps or 0
+        count = whole_part(min(duration, self.max_duration) * fps)
+        if duration <= self.max_duration:
+            check_count(f"{video.label} at fps {fps}", count)
+            return np.ceil(np.arange(max(1, count)) * rate / fps)
+        return np.arange(total) if count >= total else np.ceil(np.linspace(0, duration, count) * rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Glm46VVideoProcessor(Glm4vVideoProcessor):
+    """It takes 3 steps a second up to 30 s, 1 up to 5 minutes and then 0.5, and at most 640 frames."""
+
+    models: ClassVar = "GLM-4.6V"
+
+    def check(self) -> None:
+        super().check()
+        vars(self).update(fps=None, max_duration=300)  # It takes these, and leaves them unused.
+
+    def _wanted(self, video: Timeline, check_count: CheckCount) -> NDArray[Any]:
+        total, duration, depth = len(video.times), duration_of(video), self.temporal_patch_size
+        steps_a_second = 3 if duration <= 30 else 1 if duration <= 300 else 0.5
+        count = min(int(min(duration, 2400) * steps_a_second * depth), 640)
+        times, due = np.arange(total) * (1 / rate_of(video)), 0.0
+        # The first frame after each tick, up to the last whole second. One too many is enough to know of.
+        ticked = [0]
+        while (due := due + 1 / (depth * steps_a_second)) < int(duration) and len(ticked) <= count:
+            if (index := max(ticked[-1] + 1, int(times.searchsorted(due)))) >= total:
+                break
+            ticked.append(index)
+        if len(ticked) == count:
+            return np.array(ticked)
+        last = ticked[-1] if len(ticked) < count <= total else total - 1
+        return np.linspace(0, last, count, dtype=int)
 
 
 @dataclass(frozen=True, kw_only=True)

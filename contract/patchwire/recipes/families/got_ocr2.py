@@ -1,14 +1,16 @@
 """InternVL and its kin: the picture is stretched over a grid of tiles, and a thumbnail follows them."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from patchwire.internal import checks
-from patchwire.plan import Layout, Plan, Size, Source, View
+from patchwire.plan import Layout, Plan, Selection, Size, Source, Timeline, View
+from patchwire.recipes.engine_sampling import torch_arange
 from patchwire.recipes.families._tiling import MAX_TILE_SIDE, canvas_of, nearest_grid, snuggest_grid
-from patchwire.recipes.families.fixed_size import size_by_rule
+from patchwire.recipes.families.fixed_size import FixedSizeVideo, size_by_rule
 from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
+from patchwire.recipes.sampling import CheckCount, out_of_range
 from patchwire.recipes.settings import Channels, Count, Edges, TileCount, from_model
 
 # Cohere's checkpoints save their tokenizer's and their model's settings here too.
@@ -61,6 +63,7 @@ class _StretchedTiles(Processor):
 class GotOcr2ImageProcessor(_StretchedTiles):
     models: ClassVar = "InternVL, Intern-S1, GOT-OCR 2, Aya Vision, Qianfan-OCR"
     model_types: ClassVar = ("got_ocr2", "internvl", "aya_vision", "qianfan_ocr")
+    video_processor: ClassVar = "InternVLVideoProcessor"
 
     size: Edges = Edges(384, 384)
     crop_to_patches: bool = False
@@ -75,6 +78,12 @@ class GotOcr2ImageProcessor(_StretchedTiles):
         defaults = {"img_size": 364, "patch_size": 28, "downsample_factor": 1}
         side, patch, factor = (checks.whole(key, files.processor.get(key, each)) for key, each in defaults.items())
         return {"model_tile_tokens": (side // (patch * factor)) ** 2}
+
+    @classmethod
+    def video_processor_for(cls, files: ModelFiles) -> str | None:
+        """Of the models that share it, only InternVL takes video."""
+        takes_video = files.model_type == "internvl" or files.video.get("video_processor_type")
+        return super().video_processor_for(files) if takes_video else None
 
     @property
     def tokens_per_tile(self) -> int:
@@ -101,3 +110,35 @@ class Cohere2VisionImageProcessor(_StretchedTiles):
 
     def grid(self, size: Size) -> Size:
         return snuggest_grid(size, self.size.exact().height, self.max_patches)
+
+
+def _shift(name: str, value: object) -> float | None:
+    """True is held as None, since it would compare equal to a shift of 1."""
+    if isinstance(value, bool):
+        return None if value else 0.0
+    if (shift := checks.finite(name, value)) < 0:
+        raise checks.refuse(name, value, "it must be true, false or a number of frames from 0 up")
+    return shift
+
+
+@dataclass(frozen=True, kw_only=True)
+class InternVLVideoProcessor(FixedSizeVideo):
+    """Frames are not tiled. `num_frames` wins over `fps`."""
+
+    models: ClassVar = "InternVL"
+    takes_both: ClassVar = True
+
+    initial_shift: Annotated[float, _shift] | None = None
+    """The first frame that is taken. By default, each is the middle of its stretch."""
+    model_tile_tokens: int = from_model(256, "image_seq_length")
+
+    def tokens(self, video: Selection) -> int:
+        return len(video.indices) * self.model_tile_tokens
+
+    def sample_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
+        total = len(video.times)
+        stretch = total / self.count_for(video)
+        if (first := stretch / 2 if self.initial_shift is None else self.initial_shift) >= total:
+            raise out_of_range(f"initial_shift is {first}, but {video.label} has {total} frames: lower it")
+        # Rounding can give a last index that is past the end, which transformers fails on.
+        return [index for index in torch_arange(total, stretch, first) if index < total] or [total - 1]

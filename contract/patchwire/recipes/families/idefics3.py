@@ -1,17 +1,20 @@
 """Idefics3 and SmolVLM: a resize to the longest edge, a second to whole tiles, and a thumbnail of the second."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from patchwire.internal import checks
-from patchwire.plan import Layout, Plan, Size, Source, Table, Tensors, View
+from patchwire.internal import arrays, checks
+from patchwire.plan import Layout, Plan, Selection, Size, Source, Table, Tensors, Timeline, View
 from patchwire.recipes.families._tiling import MAX_TILE_SIDE, by_prompt
+from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.processor import Processor
+from patchwire.recipes.sampling import CheckCount
 from patchwire.recipes.settings import Edges, Resample, from_model, unsupported
 from patchwire.recipes.values import table_of
+from patchwire.recipes.video_processor import VideoProcessor, duration_of, rate_of, seconds_of
 
 _MAX_EDGE = 4096
 
@@ -31,11 +34,7 @@ class Idefics3ImageProcessor(Processor):
     model_tile_tokens: int = from_model(169, "image_seq_len")
 
     def check(self) -> None:
-        if self.do_resize and not self.size.longest_edge:
-            self.size.exact()
-        if not self.max_image_size.longest_edge:
-            raise unsupported(f"max_image_size is {self.max_image_size}, without longest_edge", "size")
-        checks.whole("the longest_edge of max_image_size", self.max_image_size.longest_edge, high=MAX_TILE_SIDE)
+        _check_sizes(self.do_resize, self.size, self.max_image_size)
 
     @property
     def tile(self) -> Size:
@@ -77,6 +76,85 @@ class Idefics3ImageProcessor(Processor):
 class SmolVLMImageProcessor(Idefics3ImageProcessor):
     models: ClassVar = "SmolVLM2"
     model_types: ClassVar = ("smolvlm",)
+    video_processor: ClassVar = "SmolVLMVideoProcessor"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SmolVLMVideoProcessor(VideoProcessor):
+    """Each frame becomes one tile. It takes `fps` frames a second, and at most `num_frames`."""
+
+    models: ClassVar = "SmolVLM2"
+    takes_both: ClassVar = True
+
+    resample: Resample = 1
+    size: Edges = Edges(longest_edge=4 * 364)
+    max_image_size: Edges = Edges(longest_edge=364)
+    do_pad: bool = True
+    model_tile_tokens: int = from_model(169, "image_seq_len")
+
+    @classmethod
+    def overridden(cls, saved: Settings, options: Mapping[str, Any]) -> Settings:
+        return super().overridden(_without_video_sampling(saved), options)
+
+    @classmethod
+    def read(cls, files: ModelFiles, settings: Mapping[str, Any], other: type[Processor] | None = None) -> Self:
+        return super().read(files, _without_video_sampling(settings), other)
+
+    def check(self) -> None:
+        _check_sizes(self.do_resize, self.size, self.max_image_size)
+
+    def plan_video(self, source: Source, video: Selection) -> Plan:
+        view: View = source
+        if self.do_resize:
+            edge, side = self.size.longest_edge, self.max_image_size.longest_edge or 0
+            rule = Edges(longest_edge=min(edge, _MAX_EDGE)) if edge else self.size
+            view = source.resized(first_size(source.size, rule), self.filter).resized(Size(side, side), self.filter)
+        tensors: dict[str, Any] = {"pixel_values": Layout.planes([view], self.table(source), 1, -1)}
+        if self.do_pad:
+            tensors["pixel_attention_mask"] = np.broadcast_to(np.int64(1), (1, source.frames, *view.size))
+        tensors["timestamps"], warnings = seconds_of(video)
+        return Plan(tensors, tokens=source.frames * self.model_tile_tokens, warnings=warnings)
+
+    def join(self, prompts: Sequence[Sequence[Tensors]]) -> Tensors:
+        videos = [video for prompt in prompts for video in prompt]
+        parts = [video["pixel_values"] for video in videos]
+        batch = {"pixel_values": (whole := arrays.joined(parts, padding=0 if self.do_pad else None))}
+        if self.do_pad:
+            # As in transformers, the mask hides the padding beside a frame, but not the blank frames after a video.
+            ones = [np.broadcast_to(np.int64(1), (1, 1, *part.shape[-2:])) for part in parts]
+            shape = *whole.shape[:2], *whole.shape[-2:]
+            batch["pixel_attention_mask"] = np.broadcast_to(arrays.joined(ones, padding=0), shape)
+        return batch | {"timestamps": np.concatenate([video["timestamps"] for video in videos])}
+
+    def sample_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
+        if not (fps := self.fps) or not (most := self.num_frames):
+            missing = "num_frames" if fps else "fps"
+            raise checks.refuse(missing, None, "SmolVLM samples by both fps and num_frames: set it")
+        total, rate, duration = len(video.times), rate_of(video), duration_of(video)
+        check_count("the sampling", count := max(1, round(min(fps * duration, most))))
+        first, last = int(rate), min(int(total - rate), total - 1)
+        if duration - 2 <= most * fps or first >= last:  # Only a long video loses a second at each end.
+            first, last = 0, total - 1
+        return sorted({*np.linspace(first, last, count, dtype=int).tolist()})
+
+
+def _without_video_sampling(settings: Mapping[str, Any]) -> Settings:
+    """The checkpoints' older spelling. It wins over `fps` and `num_frames`, but not over `size`."""
+    newer = dict(settings)
+    if (older := newer.pop("video_sampling", None)) is None:
+        return newer
+    if not isinstance(older, Mapping):
+        raise checks.refuse("video_sampling", older, "it must be an object with fps, max_frames and video_size")
+    size = newer.get("size") or older.get("video_size")
+    return newer | {"fps": older.get("fps"), "num_frames": older.get("max_frames"), "size": size}
+
+
+def _check_sizes(do_resize: bool, size: Edges, tile: Edges) -> None:
+    if do_resize and not size.longest_edge:
+        size.exact()
+    if not tile.longest_edge:
+        raise unsupported(f"max_image_size is {tile}, without longest_edge", "size")
+    checks.whole("the longest_edge of max_image_size", tile.longest_edge, high=MAX_TILE_SIDE)
 
 
 def first_size(source: Size, rule: Edges) -> Size:

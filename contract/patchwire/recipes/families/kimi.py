@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from patchwire.plan import Layout, Size, Source, View
+from patchwire.plan import Layout, Plan, Selection, Size, Source, View
 from patchwire.recipes.families._grids import PatchGrid, rounded_up
 from patchwire.recipes.settings import Edges, unsupported
+from patchwire.recipes.video_processor import VideoProcessor, seconds_of
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kimi_K25ImageProcessor(PatchGrid):
     models: ClassVar = "Kimi K2.5"
     model_types: ClassVar = ("kimi_k25",)
+    video_processor: ClassVar = "Kimi_K25VideoProcessor"
     ignored: ClassVar = (*PatchGrid.ignored, "temporal_patch_size")
     has_pillow_twin: ClassVar = False
 
@@ -34,3 +36,30 @@ class Kimi_K25ImageProcessor(PatchGrid):
     def patches(self, view: View) -> Layout:
         side = self.patch_size
         return Layout([view], self.table(view), (-1, 3, side, side), "vrqcyx", side)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kimi_K25VideoProcessor(Kimi_K25ImageProcessor, VideoProcessor):
+    """The model pools each chunk of `temporal_patch_size` frames into one frame's tokens. The last may be shorter."""
+
+    usual_sampling: ClassVar = {"fps": 2}
+
+    max_patches: int = 4096
+    temporal_patch_size: int = 4
+    do_sample_frames: bool = True
+
+    @property
+    def frames_per_step(self) -> int:
+        return self.temporal_patch_size
+
+    def plan_video(self, source: Source, video: Selection) -> Plan:
+        (patches, grid), (seconds, warnings) = self.laid_out(source), seconds_of(video)
+        depth = self.temporal_patch_size
+        chunks = [[min(depth, source.frames - first), *grid] for first in range(0, source.frames, depth)]
+        tensors: dict[str, Any] = {
+            "pixel_values_videos": patches,
+            "video_grid_thw": chunks,
+            "num_chunks_per_video": [len(chunks)],
+            "timestamps": seconds[::depth],
+        }
+        return Plan(tensors, tokens=len(chunks) * self.tokens(grid), grid=grid, warnings=warnings)

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from patchwire.internal import arrays, checks
-from patchwire.plan import Plan, Size, Source, Tensors, View
+from patchwire.plan import Plan, Selection, Size, Source, Tensors, View
 from patchwire.recipes.families._tiling import canvas_of, fitted, pieces, stacked
-from patchwire.recipes.families.fixed_size import centre_crop, size_by_rule
+from patchwire.recipes.families.fixed_size import FixedSizeVideo, centre_crop, size_by_rule
 from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
 from patchwire.recipes.settings import Channels, Count, Edges, from_model, unsupported
@@ -101,7 +101,7 @@ class LlavaNextImageProcessor(_AnyResolution):
     do_center_crop: bool = True
     crop_size: Edges | None = Edges(224, 224)
     model_patch_size: int = from_model(14, "patch_size", "vision_config.patch_size")
-    model_extra_tokens: Count = from_model(0, "num_additional_image_tokens")  # noqa: RUF009 (it is a field)
+    model_extra_tokens: Count = from_model(0, "num_additional_image_tokens")
     model_pooled_from: int = from_model(1)
     model_pooled_to: int = from_model(1)
     """Along each side, Granite 4 makes this many tokens of every `model_pooled_from` patches."""
@@ -125,6 +125,7 @@ class LlavaNextImageProcessor(_AnyResolution):
 class LlavaOnevisionImageProcessor(_AnyResolution):
     models: ClassVar = "LLaVA-OneVision"
     model_types: ClassVar = ("llava_onevision",)
+    video_processor: ClassVar = "LlavaOnevisionVideoProcessor"
 
     size: Edges = Edges(384, 384)
     image_grid_pinpoints: tuple[Size, ...] = tuple(
@@ -170,6 +171,19 @@ class LlavaOnevisionImageProcessor(_AnyResolution):
         if (excess := math.sqrt(rows * columns / (self.model_max_tiles * side**2))) > 1.1:
             rows, columns = int(rows // excess), int(columns // excess)
         return self.model_tile_tokens + rows * (columns + 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlavaOnevisionVideoProcessor(FixedSizeVideo):
+    models: ClassVar = "LLaVA-OneVision"
+
+    default_to_square: bool = False
+    model_tile_tokens: int = from_model(729, "num_image_tokens")
+
+    def tokens(self, video: Selection) -> int:
+        """The model pools each frame to half its side. One token ends the video, which no batch of a stream counts."""
+        frames = len(video.indices)
+        return frames * math.ceil(math.isqrt(self.model_tile_tokens) / 2) ** 2 + (frames == video.sampled)
 
 
 def best_canvas(size: Size, canvases: Sequence[Size]) -> Size:

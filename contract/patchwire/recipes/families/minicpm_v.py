@@ -3,25 +3,31 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire.errors import InvalidArgument
 from patchwire.internal import arrays
-from patchwire.plan import Layout, Plan, Size, Source, Table, Tensors, View, unfit
+from patchwire.plan import Layout, Plan, Selection, Size, Source, Table, Tensors, Timeline, View, unfit
 from patchwire.recipes.families._raster import patch_grid
 from patchwire.recipes.processor import Processor
+from patchwire.recipes.sampling import CheckCount
 from patchwire.recipes.settings import TileCount
 from patchwire.recipes.values import table_of
+from patchwire.recipes.video_processor import VideoProcessor, duration_of, rate_of, whole_part
 
 UNSLICED = Size(0, 0)
+
+_MAX_VIEWS = 1 << 20  # A video's sizes have a row for each, and are built before the limits are checked.
 
 
 @dataclass(frozen=True, kw_only=True)
 class MiniCPMV4_6ImageProcessor(Processor):
     models: ClassVar = "MiniCPM-V 4.6, MiniCPM-V 4.7"
     model_types: ClassVar[tuple[str, ...]] = ("minicpmv4_6", "minicpmv4_7")
+    video_processor: ClassVar = "MiniCPMV4_6VideoProcessor"
     ignored: ClassVar[tuple[str, ...]] = (
         *("size", "do_center_crop", "do_pad"),
         *("use_image_id", "mrope_mode", "pack_image_by_patch"),
@@ -95,3 +101,43 @@ class MiniCPMV4_6ImageProcessor(Processor):
         ratio, side = width / height, self.patch_size * self._merge_size
         height = int(self.scale_resolution / math.sqrt(ratio))
         return Size(*(max(1, round(length / side)) * side for length in (height, int(height * ratio))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MiniCPMV4_6VideoProcessor(MiniCPMV4_6ImageProcessor, VideoProcessor):
+    """Each frame is a picture. It takes one a second, and at most `max_num_frames`."""
+
+    do_sample_frames: bool = True
+    max_num_frames: int = 128
+    stack_frames: Literal[1] = 1
+    """More would paste several frames into one view."""
+
+    def check(self) -> None:
+        vars(self).update(fps=None, num_frames=None)  # It takes these, and leaves them unused.
+
+    def plan_video(self, source: Source, video: Selection) -> Plan:
+        grid, frames = self.slice_grid(source.size) if self.do_resize else UNSLICED, source.frames
+        # With no resize, what is left of a patch at the right and the bottom is dropped.
+        kept = Size(*(length - length % self.patch_size or length for length in source.size))
+        views = self.views(source if self.do_resize else source.cropped(kept, 0, 0), grid)
+        if frames * len(views) > _MAX_VIEWS:
+            fact = f"{source.label} would give {frames * len(views):,} slices, but the most is {_MAX_VIEWS:,}"
+            raise InvalidArgument(f"{fact}: sample fewer frames, or stream them in batches", "LIMIT_EXCEEDED")
+        sizes = self.target_sizes(views)
+        tensors: dict[str, Any] = {
+            "pixel_values_videos": self.strip(views, self.table(source)),
+            "target_sizes_videos": np.tile(sizes, (frames, 1)),
+            "grids_videos": np.full((frames, 2), grid, np.int32),
+            "num_patches_per_frame": np.full(frames, len(views), np.int32),
+            "num_frames_per_video": [frames],
+        }
+        return Plan(tensors, tokens=frames * self.tokens(sizes))
+
+    def sample_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
+        rate, duration, most = rate_of(video), duration_of(video), self.max_num_frames
+        check_count("the sampling", count := math.ceil(min(duration, most)))
+        seconds: Sequence[float] = range(count)
+        if duration > most:
+            tenths = np.linspace(0, whole_part(duration / 0.1) - 1, most, dtype=int).tolist()
+            seconds = [round(tenth * 0.1, 1) for tenth in tenths]
+        return [min(int(second * rate), len(video.times) - 1) for second in seconds]

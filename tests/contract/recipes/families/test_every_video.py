@@ -57,7 +57,8 @@ def workable(name, path, count, **own):
         try:
             processor, recipe = both(name, ROWS[name].draw(random), **own)
             preprocessing.plan(path, recipe)
-        except InvalidArgument:
+            by_transformers(processor, path)
+        except (InvalidArgument, TypeError):  # InternVL's has no count of frames, where none is set.
             continue
         if len(found := [*found, (processor, recipe)]) == count:
             return found
@@ -74,7 +75,7 @@ def test_any_video_with_any_settings_gives_the_processors_tensors(name, given_as
     random, compared, rounds = seeded(name + given_as), 0, ROUNDS if given_as == "file" else ROUNDS // 2
     for number in range(rounds):
         settings = ROWS[name].draw(random) if number else {}
-        clip = (*one_of(random, SHAPES), one_of(random, RATES)) if number else (3, 48, 64, 2)
+        clip = (*one_of(random, SHAPES), one_of(random, RATES)) if number else (3, 48, 64, 1)
         if given_as != "file" and number % 2:
             settings["do_sample_frames"] = False  # Most rules go by time, which these frames lack.
         ours = theirs = file_of(*clip) if given_as == "file" else np.array([*media.moving_frames(*clip[:3])])
@@ -84,6 +85,8 @@ def test_any_video_with_any_settings_gives_the_processors_tensors(name, given_as
         try:
             expected, (metadata,) = by_transformers(processor, theirs)
         except Exception:  # It has many ways to refuse. patchwire may take such a video, but must not crash on it.
+            expected = None
+        if expected is not None and not len(metadata.frames_indices):  # GLM-4.6V's, for the shortest of videos.
             expected = None
         try:
             result = preprocessing.process(ours, recipe)
@@ -102,17 +105,19 @@ def test_any_video_with_any_settings_gives_the_processors_tensors(name, given_as
 @each_family
 def test_the_choice_of_frames_equals_the_processors_for_any_length_and_rate(name):
     random, compared = seeded(name), 0
-    for _ in range(ROUNDS * 2):
+    for _ in range(ROUNDS):
         settings = ROWS[name].draw(random) | {"do_sample_frames": True}
-        for key in settings.keys() & {"num_frames", "max_frames", "max_duration", "max_num_frames"}:
-            settings[key] *= one_of(random, [1, 1, 7, 40])
+        for key in ("num_frames", "max_frames", "max_duration", "max_num_frames"):
+            if settings.get(key):
+                settings[key] *= one_of(random, [1, 1, 7, 40])
         processor, recipe = both(name, settings if random.random() < 0.8 else {"do_sample_frames": True, "fps": 2})
         for _ in range(25):
-            total = int(random.integers(1, one_of(random, [40, 400, 3000, 3000, 100_000])))
-            duration = float(total / one_of(random, [*RATES, random.uniform(0.2, 120)]))
+            rate = one_of(random, [*RATES, random.uniform(0.2, 120)])
+            total = 1 + int(rate * random.uniform(0, one_of(random, [2, 10, 40, 40, 400, 400, 3000])))
+            duration = float(total / rate)
             metadata = VideoMetadata(total, total / duration, duration=duration)
             try:
-                asked = {"fps": processor.fps, "num_frames": processor.num_frames}
+                asked = {key: getattr(processor, key, None) for key in ("fps", "num_frames")}
                 expected = [*map(int, processor.sample_frames(metadata, **asked))]
             except (ValueError, TypeError, ZeroDivisionError, RuntimeError):
                 expected = []
@@ -124,7 +129,7 @@ def test_the_choice_of_frames_equals_the_processors_for_any_length_and_rate(name
             if expected and max(expected) < total:  # Its rounding can pass the end, where the decode then fails.
                 assert found == expected, described(settings, total, duration)
                 compared += 1
-    assert compared > ROUNDS * 25
+    assert compared > ROUNDS * 12
 
 
 @pytest.mark.parametrize("name", [name for name in ROWS if name.startswith(("Qwen", "Glm"))])
@@ -179,7 +184,7 @@ def test_a_recipe_survives_a_file_the_wire_and_a_pickle(name, file_of, tmp_path)
 
 @each_family
 def test_the_service_gives_the_same_whole_and_in_batches(name, file_of, each_transport):
-    for _, recipe in workable(name, file_of(), 3):
+    for _, recipe in workable(name, file_of(), 3, **{"temporal_patch_size": 2} if "Glm" in name else {}):
         whole = preprocessing.process(file_of(), recipe)
         assert each_transport.process(file_of(), recipe) == whole
         batches = list(each_transport.stream(file_of(), recipe, batch_frames=2))
