@@ -15,7 +15,7 @@ PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
 GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test test-fast lint test-gpu test-image soak test-engines test-vllm test-sglang benchmark benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release stubs install ffmpeg clean
+.PHONY: demo test test-fast lint test-gpu test-image soak test-engines test-vllm test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -55,12 +55,15 @@ lint: install $(VENV)/.test $(GENERATOR)/.installed
 	@diff -rq -x '*.proto' -x '__*' protos/patchwire $(GENERATOR)/out/patchwire \
 		|| { echo "The committed stubs are out of date: run make stubs"; exit 1; }
 
-benchmark: benchmark-images benchmark-models benchmark-videos benchmark-load benchmark-reduction
+benchmark: benchmark-images benchmark-families benchmark-models benchmark-videos benchmark-load benchmark-reduction
 	$(BIN)/python -m benchmarks.chart
 
 benchmark-images: install $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
 	$(BIN)/python -m benchmarks.cache
+
+benchmark-families: install $(VENV)/.test
+	$(BIN)/python -m benchmarks.families $(BENCHMARK_ARGS)
 
 benchmark-models: install $(VENV)/vllm/.installed
 	$(VENV)/vllm/bin/python -m benchmarks.models $(BENCHMARK_ARGS)

@@ -56,10 +56,16 @@ def folder(tmp_path, model, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture
+def server_with_preset(folder):
+    with serve("--workers", 1, "--recipe", f"vit={snippets.VIT}") as running:
+        yield running
+
+
 def test_no_snippet_is_left_out():
     assert {page for page in PAGES if snippets.blocks(page, "python")} == {*OUTCOMES, *PYTHON_RUN_BY}
     for page, path in PAGES.items():
-        assert set(re.findall(r"^ *```(\w+)", path.read_text(), re.MULTILINE)) <= {"python", "sh", "toml", "mermaid"}
+        assert set(re.findall(r"^ *```(\w+)", path.read_text(), re.MULTILINE)) <= {"python", "sh", "toml", "mermaid", "text"}
         assert page not in PYTHON_RUN_BY or f'"{page}"' in (snippets.ROOT / PYTHON_RUN_BY[page]).read_text()
 
 
@@ -73,7 +79,9 @@ def test_a_pages_python_runs_and_gives_what_it_says(page, folder):
 
 
 @pytest.mark.parametrize("command", sorted(each for each in COMMANDS if not each.startswith((*COMMANDS_RUN_BY,))))
-def test_a_command_runs(command, folder, server):
+def test_a_command_runs(command, folder, server, request):
+    if '"preset": "vit"' in command:
+        server = request.getfixturevalue("server_with_preset")
     if command.startswith("patchwire serve"):
         with tempfile.TemporaryDirectory(dir="/tmp") as sockets:
             flags = shlex.split(snippets.on_loopback(command, "127.0.0.1:0").replace("/run/patchwire", sockets))[2:]

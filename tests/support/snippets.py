@@ -31,6 +31,7 @@ def fill(folder, model):
         (folder / name).write_bytes(media.clip())
     shutil.copytree(model("qwen2_5_vl"), folder / QWEN)
     shutil.copytree(model("vit"), folder / VIT)
+    shutil.copy(model("siglip") / "preprocessor_config.json", folder)
 
 
 def on_loopback(code, address):
