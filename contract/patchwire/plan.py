@@ -66,6 +66,8 @@ class Timeline:
     duration_seconds: float | None = None
     """From the first one's start to the last one's end."""
     header_rate: float | None = None
+    keyframes: NDArray[np.intp] | None = None
+    """Their indices. None where any frame is as cheap as another."""
 
     @property
     def rate(self) -> float | None:

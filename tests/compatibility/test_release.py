@@ -7,6 +7,8 @@ import pytest
 
 from patchwire import recipes
 from patchwire.client import Client
+from patchwire.errors import FailedPrecondition
+from patchwire.recipes.pretrained import from_config
 from tests.compatibility import cases
 from tests.compatibility.cases import recorded
 from tests.support import release
@@ -67,9 +69,21 @@ def test_todays_sdk_gets_the_same_from_the_released_server(transport, released_s
         assert (again.transport, again.cached) == (transport, True)
 
 
-def test_todays_sdk_takes_pixels_and_ycbcr_from_the_released_server(released_server):
+def test_the_released_server_which_has_no_layouts_sends_todays_sdk_whole_tensors(released_server):
     with relay(released_server.address) as (proxy, seen), Client(proxy, "stream") as client:
-        require_both_routes(client)
         for recipe in (recipes.inkling(), recipes.inkling(scale=None), recipes.frames()):
             client.process(cases.media(cases.PHOTO), recipe)
-    assert [cases.route(each) for each in seen if each.method == "Process"] == ["pixels", "ycbcr", "tensor"]
+    assert [cases.route(each) for each in seen if each.method == "Process"] == ["tensor"] * 3
+
+
+@pytest.mark.parametrize(
+    "recipe",
+    [
+        recipes.frames(decode=recipes.Decode(draft=True)),
+        from_config({"image_processor_type": "ConvNextImageProcessor"}).as_recipe(),
+    ],
+    ids=["a new setting", "a new family"],
+)
+def test_what_the_released_server_does_not_know_is_an_error(released_server, recipe):
+    with Client(released_server.address) as client, pytest.raises(FailedPrecondition, match="upgrade the server"):
+        client.process(cases.media(cases.PHOTO), recipe)

@@ -65,7 +65,13 @@ def server_with_preset(folder):
 def test_no_snippet_is_left_out():
     assert {page for page in PAGES if snippets.blocks(page, "python")} == {*OUTCOMES, *PYTHON_RUN_BY}
     for page, path in PAGES.items():
-        assert set(re.findall(r"^ *```(\w+)", path.read_text(), re.MULTILINE)) <= {"python", "sh", "toml", "mermaid", "text"}
+        assert set(re.findall(r"^ *```(\w+)", path.read_text(), re.MULTILINE)) <= {
+            "python",
+            "sh",
+            "toml",
+            "mermaid",
+            "text",
+        }
         assert page not in PYTHON_RUN_BY or f'"{page}"' in (snippets.ROOT / PYTHON_RUN_BY[page]).read_text()
 
 

@@ -26,7 +26,7 @@ from patchwire.client.transport import (
     connect,
     split_addresses,
 )
-from patchwire.errors import InvalidArgument
+from patchwire.errors import FailedPrecondition, InvalidArgument
 from patchwire.internal import checks
 from patchwire.internal.credentials import checked_token
 from patchwire.internal.inputs import Media, Payload, open_media, open_sample
@@ -137,8 +137,13 @@ class BaseClient:
 
     def _process(self, recipe: RecipeLike, seed: int | None, media: Media, call: Call) -> Result:
         servers, recipe = self._servers, self._resolve(recipe, call)
-        with open_media(media) as source:
-            return servers.result(self._process_request(source, recipe, seed, 0, call), call)
+        try:
+            with open_media(media) as source:
+                return _followed(recipe, servers.result(self._process_request(source, recipe, seed, 0, call), call))
+        except InvalidArgument as error:
+            if str(error).startswith("the recipe has no layout"):  # The first release, of a processor.
+                raise _too_old(error.request_id) from None
+            raise
 
     def _process_request(self, source: Payload, recipe: Recipe, seed: int | None, frames: int, call: Call) -> Request:
         common = _common_fields(recipe, seed, call)
@@ -185,6 +190,18 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+def _followed(recipe: Recipe, result: Result) -> Result:
+    """A server passes over the fields that it does not know, and its fingerprint then differs."""
+    if result.fingerprint != recipe.fingerprint:
+        raise _too_old(result.request_id)
+    return result
+
+
+def _too_old(request_id: str) -> FailedPrecondition:
+    message = "the server is older than this SDK, and lacks a part of the recipe: upgrade the server"
+    return FailedPrecondition(message, "SERVER_TOO_OLD", request_id)
 
 
 def _common_fields(recipe: Recipe, seed: int | None, call: Call) -> dict[str, Any]:
@@ -300,8 +317,11 @@ class Client(BaseClient):
 
         def run(call: Call) -> Results:
             servers, resolved, frames = self._servers, self._resolve(recipe, call), checks.batch_frames(batch_frames)
-            with open_media(media) as source:
-                yield from servers.stream(self._process_request(source, resolved, seed, frames, call), call)
+            with (
+                open_media(media) as source,
+                closing(servers.stream(self._process_request(source, resolved, seed, frames, call), call)) as batches,
+            ):
+                yield from (_followed(resolved, batch) for batch in batches)
 
         return Prepared(Call(timeout, request_id), run)
 
@@ -341,12 +361,12 @@ class Client(BaseClient):
         request_id: str | None = None,
     ) -> Prepared[Result]:
         """A training sample from two images or, with `sampling`, from two videos."""
-        message = pair_recipe_to_message(pair_recipe(sampling, buckets, resampler, decode))
+        message = pair_recipe_to_message(recipe := pair_recipe(sampling, buckets, resampler, decode))
 
         def run(call: Call) -> Result:
             message.MergeFrom(pb.SampleRequest(text=checked_text(text), seed=checks.seed(seed), request_id=request_id))
             with open_sample(source, target, reference) as media:
-                return self._servers.result(Request("Sample", message, media), call)
+                return _followed(recipe, self._servers.result(Request("Sample", message, media), call))
 
         return Prepared(Call(timeout, request_id), run)
 

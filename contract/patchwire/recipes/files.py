@@ -99,9 +99,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
     else:
         own = {"preset": "model", "layout": _with_mode(layout), **common, "crop": recipe.crop}
         own |= {"max_tokens": recipe.max_tokens, "video": recipe.video and to_dict(recipe.video)}
-    # Without the keys that are unset, a release that lacks them can still read the file.
-    decode = {key: value for key, value in parts.fields_of(recipe.decode).items() if value is not None}
-    return {"version": FORMAT_VERSION, **own, "resampler": recipe.resampler, "decode": decode}
+    return {"version": FORMAT_VERSION, **own, "resampler": recipe.resampler, "decode": parts.fields_of(recipe.decode)}
 
 
 def _with_mode(part: object) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -48,7 +48,12 @@ def name_of(part: object) -> str:
 
 
 def fields_of(part: Any) -> dict[str, Any]:
-    return part.as_config() if isinstance(part, Processor) else asdict(part)
+    if isinstance(part, Processor):
+        return part.as_config()
+    unset = {
+        each.name for each in fields(part) if "added" in each.metadata and getattr(part, each.name) == each.default
+    }
+    return {name: value for name, value in asdict(part).items() if name not in unset}
 
 
 def build(kind: Callable[..., _Built], given: dict[str, Any], where: str) -> _Built:

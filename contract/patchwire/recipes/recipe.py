@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, is_dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
 from functools import lru_cache
 from typing import Any, ClassVar, Self, get_args
 
@@ -13,7 +13,7 @@ from patchwire.plan import Plan, Resampler, Selection, Size, Source, Tensors, Ti
 from patchwire.recipes import engine_sampling, sampling
 from patchwire.recipes.engine_sampling import EngineSampling
 from patchwire.recipes.resizing import Resizing, ShortestEdge, SmartResize, checked_size, resized
-from patchwire.recipes.sampling import CheckCount, FrameSampling
+from patchwire.recipes.sampling import ADDED, CheckCount, FrameSampling
 
 Sampling = FrameSampling | EngineSampling
 Rules = Iterator[tuple[str, bool, str]]
@@ -73,13 +73,15 @@ class Decode:
     convert_icc: bool = False
     trust_index: bool = True
     """Off, a video is decoded from start to end, which finds damage in frames that are not sampled."""
-    background: tuple[int, int, int] | None = None
+    draft: bool = field(default=False, metadata=ADDED)
+    """A shortcut that changes the bytes: a JPEG that is to be shrunk is decoded at a reduced scale."""
+    background: tuple[int, int, int] | None = field(default=None, metadata=ADDED)
     """The RGB colour that transparency is composited on. None is white."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if field.type is bool:
-                checks.switch(field.name, getattr(self, field.name))
+        for each in fields(self):
+            if each.type is bool:
+                checks.switch(each.name, getattr(self, each.name))
         if self.background is not None:
             levels = checks.channels("background", self.background)
             colour = tuple(checks.whole("background", level, 0, 255) for level in levels)
@@ -170,7 +172,8 @@ def takes_video(recipe: Recipe) -> bool:
 
 def choose_frames(recipe: Recipe, video: Timeline, seed: int | None, check_count: CheckCount) -> list[int]:
     if isinstance(recipe.sampling, FrameSampling):
-        return sampling.choose(recipe.sampling, video, seed, check_count)
+        chosen = sampling.choose(recipe.sampling, video, seed, check_count)
+        return sampling.nearest_keyframes(chosen, video) if recipe.sampling.keyframes else chosen
     if recipe.sampling is None:
         return recipe.layout.choose_frames(video, check_count)
     check_count("the sampling", recipe.sampling.num_frames or 0)
@@ -182,7 +185,8 @@ def needs_count(recipe: Recipe) -> bool:
     rule = recipe.sampling
     if not isinstance(rule, FrameSampling):
         return recipe.layout.needs_count or rule is not None
-    return recipe.layout.needs_count or rule.is_timed or (rule.num_frames is not None and rule.mode != "first")
+    is_spread = rule.num_frames is not None and rule.mode != "first"
+    return recipe.layout.needs_count or rule.is_timed or rule.keyframes or is_spread
 
 
 @lru_cache(maxsize=64)
@@ -198,8 +202,8 @@ def _canonical(value: Any) -> object:
         return value + 0.0 if isinstance(value, float) else value  # -0.0 becomes 0.0.
     # A field at its default is left out, so that a release can add one without changing any fingerprint.
     given = {
-        field.name: _canonical(getattr(value, field.name))
-        for field in fields(value)
-        if getattr(value, field.name) != field.default and "unhashed" not in field.metadata
+        each.name: _canonical(getattr(value, each.name))
+        for each in fields(value)
+        if getattr(value, each.name) != each.default and "unhashed" not in each.metadata
     }
     return {type(value).__name__: given}

@@ -13,6 +13,8 @@ from patchwire.internal import checks
 from patchwire.plan import Timeline
 
 MODES = ("first", "center_clip", "random_clip", "uniform", "uniform_dup4")
+ADDED = {"added": True}
+"""Marks a field that the first release lacks. It is left out at its default, so that release reads the rest."""
 CheckCount = Callable[[str, int], None]
 """Refuses more frames than the limit, by the name of what asks for them, before a list of them is made."""
 
@@ -37,10 +39,13 @@ class FrameSampling:
     indices: Sequence[int] | None = None
     start_seconds: float | None = None
     end_seconds: float | None = None
+    keyframes: bool = field(default=False, metadata=ADDED)
+    """A shortcut that changes the frames: each chosen one moves to the keyframe nearest in time."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mode", checks.choice("mode", self.mode, MODES))
         object.__setattr__(self, "seed", checks.seed(self.seed))
+        checks.switch("keyframes", self.keyframes)
         for name, check in (
             ("num_frames", checks.whole),
             ("window", checks.whole),
@@ -89,6 +94,17 @@ def choose(sampling: FrameSampling, video: Timeline, seed: int | None, check_cou
     candidates = _within_time(sampling, video, check_count) if sampling.is_timed else np.arange(len(times))
     chosen: list[int] = candidates[_by_mode(sampling, len(candidates), seed)].tolist()
     return chosen
+
+
+def nearest_keyframes(chosen: list[int], video: Timeline) -> list[int]:
+    """The earlier one wins a tie."""
+    if video.keyframes is None or not len(video.keyframes):
+        return chosen
+    following = np.searchsorted(video.keyframes, chosen)
+    before, after = (video.keyframes.take(place, mode="clip") for place in (following - 1, following))
+    back, ahead = (np.abs(video.times[each] - video.times[chosen]) for each in (before, after))
+    moved: list[int] = np.where((after == chosen) | (ahead < back - _SAME_TIME_SECONDS), after, before).tolist()
+    return moved
 
 
 def _by_mode(sampling: FrameSampling, total: int, seed: int | None) -> list[int]:

@@ -10,7 +10,7 @@ from patchwire import results
 from patchwire.errors import InvalidArgument
 from patchwire.internal import buffers
 from patchwire.internal.inputs import Payload
-from patchwire.plan import Plan, Selection, Tensors, steps_of
+from patchwire.plan import Plan, Resized, Selection, Size, Tensors, lineage, steps_of
 from patchwire.preprocessing import decode
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.source import Clip, FrameReader, Replan, Still
@@ -20,6 +20,7 @@ from patchwire.preprocessing.kernels.interface import Ycbcr
 from patchwire.recipes import recipe as recipes
 from patchwire.results import Result
 
+_TO_KEYFRAMES = "moved each frame to the nearest keyframe"
 _MAX_EARLY_BYTES = 64 << 20
 """A larger output waits for the decode, so that a header alone cannot claim much memory."""
 
@@ -62,6 +63,10 @@ def open_source(payload: Payload, job: Job, instead_of_video: str | None) -> Sti
 
 
 def choose_frames(clip: Clip, job: Job) -> list[int]:
+    if getattr(job.recipe.sampling, "keyframes", False) and clip.keyframes is not None:
+        clip.count()
+        if _TO_KEYFRAMES not in clip.description.steps:
+            clip.description.steps.insert(0, _TO_KEYFRAMES)
     try:
         return recipes.choose_frames(job.recipe, clip, job.seed, job.limits.check_frames)
     except InvalidArgument as error:
@@ -69,6 +74,14 @@ def choose_frames(clip: Clip, job: Job) -> list[int]:
             raise
     clip.count()  # No choice of frames is refused on an estimate.
     return choose_frames(clip, job)
+
+
+def draft(still: Still, planned: Plan) -> None:
+    """Where a plan only resizes the source, it can start from a decode of twice the largest of those sizes."""
+    firsts = [next(reversed([*lineage(view)]), view) for view in planned.views]
+    if all(isinstance(view, Resized) for view in firsts):
+        least = Size(*(2 * max(view.size[axis] for view in firsts) for axis in (0, 1)))
+        firsts[0].parent.size = still.draft(least)  # type: ignore[attr-defined]
 
 
 def _open(payload: Payload, job: Job) -> Still | Clip:
@@ -86,7 +99,10 @@ def _plan(
     video = None
     if isinstance(media, Clip):
         video = Selection(media, batch, media.times[list(batch)] if seconds is None else np.array(seconds), sampled)
-    return recipes.plan_for(job.recipe, media.description.size, video, media.label)
+    planned = recipes.plan_for(job.recipe, media.description.size, video, media.label)
+    if job.recipe.decode.draft and isinstance(media, Still):
+        draft(media, planned)
+    return planned
 
 
 def _admit(media: Still | Clip, planned: Plan, job: Job, slots: int = 1) -> Executor:

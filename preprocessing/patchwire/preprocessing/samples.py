@@ -13,7 +13,7 @@ from patchwire.preprocessing.decode.frame_lists import StillClip
 from patchwire.preprocessing.decode.source import Clip, FrameReader, Replan, Still
 from patchwire.preprocessing.executor import Executor
 from patchwire.preprocessing.job import Job
-from patchwire.preprocessing.pipeline import choose_frames, open_source
+from patchwire.preprocessing.pipeline import choose_frames, draft, open_source
 from patchwire.recipes import Cover, Fit, FrameSampling
 from patchwire.recipes.pairs import clip_length
 from patchwire.recipes.resizing import nearest_bucket, resized
@@ -49,6 +49,9 @@ def _make(clips: Mapping[str, Clip], text: str, job: Job) -> Result:
     indices = [0] if sampling is None else _choose(clips["source"], clips["target"], length, job)
     bucket = nearest_bucket(buckets.buckets, clips["source"].description.size, clips["target"].description.size)
     plans = {role: _plan(role, clip, bucket, len(indices), length, job) for role, clip in clips.items()}
+    for role, clip in clips.items():
+        if job.recipe.decode.draft and isinstance(clip, StillClip):
+            draft(clip.still, plans[role])
     executors = {role: Executor(plans[role], job, clip.label) for role, clip in clips.items()}
 
     seen = semantic_frames(length)

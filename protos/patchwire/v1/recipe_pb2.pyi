@@ -168,7 +168,7 @@ class EngineSampling(_message.Message):
     def __init__(self, rule: _Optional[str] = ..., fps: _Optional[float] = ..., num_frames: _Optional[int] = ..., min_frames: _Optional[int] = ..., max_frames: _Optional[int] = ...) -> None: ...
 
 class FrameSampling(_message.Message):
-    __slots__ = ("num_frames", "mode", "window", "seed", "fps", "indices", "start_seconds", "end_seconds")
+    __slots__ = ("num_frames", "mode", "window", "seed", "fps", "indices", "start_seconds", "end_seconds", "keyframes")
     NUM_FRAMES_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
@@ -177,6 +177,7 @@ class FrameSampling(_message.Message):
     INDICES_FIELD_NUMBER: _ClassVar[int]
     START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     END_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    KEYFRAMES_FIELD_NUMBER: _ClassVar[int]
     num_frames: int
     mode: str
     window: int
@@ -185,20 +186,23 @@ class FrameSampling(_message.Message):
     indices: _containers.RepeatedScalarFieldContainer[int]
     start_seconds: float
     end_seconds: float
-    def __init__(self, num_frames: _Optional[int] = ..., mode: _Optional[str] = ..., window: _Optional[int] = ..., seed: _Optional[int] = ..., fps: _Optional[float] = ..., indices: _Optional[_Iterable[int]] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ...) -> None: ...
+    keyframes: bool
+    def __init__(self, num_frames: _Optional[int] = ..., mode: _Optional[str] = ..., window: _Optional[int] = ..., seed: _Optional[int] = ..., fps: _Optional[float] = ..., indices: _Optional[_Iterable[int]] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., keyframes: bool = ...) -> None: ...
 
 class Decode(_message.Message):
-    __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index", "background")
+    __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index", "background", "draft")
     APPLY_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     COMPOSITE_TRANSPARENCY_FIELD_NUMBER: _ClassVar[int]
     SCALE_16_BIT_FIELD_NUMBER: _ClassVar[int]
     CONVERT_ICC_FIELD_NUMBER: _ClassVar[int]
     TRUST_INDEX_FIELD_NUMBER: _ClassVar[int]
     BACKGROUND_FIELD_NUMBER: _ClassVar[int]
+    DRAFT_FIELD_NUMBER: _ClassVar[int]
     apply_orientation: bool
     composite_transparency: bool
     scale_16_bit: bool
     convert_icc: bool
     trust_index: bool
     background: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, apply_orientation: bool = ..., composite_transparency: bool = ..., scale_16_bit: bool = ..., convert_icc: bool = ..., trust_index: bool = ..., background: _Optional[_Iterable[int]] = ...) -> None: ...
+    draft: bool
+    def __init__(self, apply_orientation: bool = ..., composite_transparency: bool = ..., scale_16_bit: bool = ..., convert_icc: bool = ..., trust_index: bool = ..., background: _Optional[_Iterable[int]] = ..., draft: bool = ...) -> None: ...

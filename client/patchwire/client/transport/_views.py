@@ -32,7 +32,7 @@ def vector_kernels() -> "Kernels | None":
 
 def accept_views(message: pb.ProcessRequest) -> LayOut:
     """Tells the server that it may send views in place of tensors, and gives what makes the tensors of them."""
-    message.accept_views = vector_kernels() is not None
+    message.accept_views = not message.recipe.HasField("frames") and vector_kernels() is not None
     return lay_out
 
 

@@ -42,14 +42,14 @@ class RawFrames(Clip):
 class StillClip(Clip):
     def __init__(self, still: Still) -> None:
         super().__init__(still.label)
-        self.description, self._still = still.description, still
+        self.description, self.still = still.description, still
         self.times, self.decode_bytes = np.full(1, math.nan), still.decode_bytes
 
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
         try:
-            yield Frame(0, math.nan, self._still.decode())
+            yield Frame(0, math.nan, self.still.decode())
         finally:
-            self.decode_bytes = self._still.decode_bytes
+            self.decode_bytes = self.still.decode_bytes
 
 
 class FileFrames(Clip):

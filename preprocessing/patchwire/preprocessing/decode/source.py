@@ -37,6 +37,10 @@ class Still(ABC):
     may_have_ycbcr = False
     """Whether `decode_ycbcr` is worth trying."""
 
+    def draft(self, least: Size) -> Size:
+        """Lets `decode` give a picture as small as this, if that is faster. Returns the size that it will give."""
+        return self.description.size
+
     def decode_ycbcr(self, into: Ycbcr) -> None:
         raise NotImplementedError
 

@@ -80,11 +80,22 @@ class ImageFile(Still):
         with self.reading():
             return self.format in _ANIMATED and bool(getattr(self._image, "is_animated", False))
 
+    def draft(self, least: Size) -> Size:
+        # Pillow picks the scale, and says None if it has been asked before.
+        is_new = self.format == "JPEG" and self._image.draft("RGB", self._orientation.size(least)[::-1])
+        if is_new and (scale := self._image.decoderconfig[0]) > 1:
+            self.description.steps.insert(0, f"decoded as a draft, at 1/{scale} scale")
+        return self._orientation.size(self._decoded_size)
+
+    @property
+    def _decoded_size(self) -> Size:
+        return Size(self._image.height, self._image.width) if self.format == "JPEG" else self._stored_size
+
     def decode(self, into: Pixels | None = None) -> Pixels:
         if self._tries_turbojpeg:
             # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
             is_upright = self._orientation == UPRIGHT
-            pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None)
+            pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None, self._decoded_size)
             if pixels is None:
                 self._tries_turbojpeg = self.may_have_ycbcr = False
                 self.decode_bytes += _PILLOW_BYTES_PER_PIXEL * math.prod(self._stored_size)
@@ -92,7 +103,7 @@ class ImageFile(Still):
             if not self._converts_colours:
                 return pixels if is_upright else self._orientation.view(pixels)
         pixels = self.decode_frame(self._image)
-        if pixels.shape[:2] != self.description.size:
+        if pixels.shape[:2] != self._orientation.size(self._decoded_size):
             raise unreadable(self.source, self.format, "its pixels and its header differ in size")
         return pixels
 

@@ -40,8 +40,9 @@ def decoder_name() -> str:
     return "pillow" if _library() is None else "turbojpeg"
 
 
-def decode(source: Payload, size: Size, into: Pixels | None = None) -> Pixels | None:
-    target = buffers.borrow_pixels("decoded", size) if into is None else into
+def decode(source: Payload, size: Size, into: Pixels | None = None, scaled: Size | None = None) -> Pixels | None:
+    """`scaled` is `size` at one of libjpeg's scales."""
+    target = buffers.borrow_pixels("decoded", scaled or size) if into is None else into
     fault = _decompress(source, target, size, as_planes=False)
     # Cut short but closed with an end marker: Pillow would fill the rest with grey.
     if "premature end of data segment" in fault or "found marker 0xd9 instead of RST" in fault:
@@ -70,6 +71,7 @@ def _decompress(source: Payload, target: NDArray[np.uint8], size: Size, as_plane
             if as_planes:
                 failed = library.tjDecompressToYUV2(*given, target.ctypes.data, width, 1, height, _STOP_ON_WARNING)
             else:
+                height, width = target.shape[:2]
                 failed = library.tjDecompress2(*given, target.ctypes.data, width, 0, height, _RGB, _STOP_ON_WARNING)
             if not failed:
                 return ""

@@ -54,6 +54,7 @@ class Video(Clip):
                 self.description.warn(_CUT_SHORT if cut_short else _DAMAGED)
             self._has_display_times = scan.has_display_times
             self._packet_times = self.times = scan.times()
+            self.keyframes = scan.keyframes()
             self.duration_seconds, self.header_rate = scan.duration_seconds(), track.header_rate
             trusted = job.recipe.decode.trust_index and not cut_short
             self._index = scan.index(first_frames[0].pts) if trusted else None
@@ -92,7 +93,7 @@ class Video(Clip):
 
     def _sequence(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
         """The decode that defines the frames. Run to its end, it makes `times` exact."""
-        times = array("d")
+        times, is_key = array("d"), array("b")
         with open_track(self._source, self._job) as track:
             for frame in track.frames():
                 if frame.pts is not None and self._has_display_times:
@@ -101,10 +102,11 @@ class Video(Clip):
                     times.append(self._packet_times[len(times)])
                 else:
                     times.append(times[-1] + track.frame_seconds)
+                is_key.append(frame.key_frame)
                 if track.is_damaged and _CUT_SHORT not in self.description.warnings:
                     self.description.warn(_DAMAGED)
                 yield times[-1], frame
-        self.times, self.is_counted = np.array(times), True
+        self.times, self.keyframes, self.is_counted = np.array(times), np.flatnonzero(is_key), True
 
     def _read_sparsely(self, index: Index, indices: Sequence[int]) -> Iterator[Frame]:
         """Passes over unwanted packets instead of seeking, which no two demuxers do alike."""

@@ -63,6 +63,7 @@ class Scan:
     def __init__(self, track: Track) -> None:
         self._track = track
         self._timestamps, self._roles, self._layers, self._orders, self._shown = (array("q") for _ in range(5))
+        self._is_key = array("b")
         self._has_all_timestamps = True
         self._end: int | None = None
         # These store only the order of decoding, and FFmpeg guesses the rest.
@@ -78,6 +79,7 @@ class Scan:
         self._has_all_timestamps &= timestamp is not None
         self._timestamps.append(timestamp or 0)
         self._shown.append(not packet.is_discard)
+        self._is_key.append(packet.is_keyframe)
         if timestamp is not None and not packet.is_discard:
             end = timestamp + (packet.duration or 0)
             self._end = end if self._end is None else max(self._end, end)
@@ -100,6 +102,13 @@ class Scan:
         if not self._has_all_timestamps:
             return np.arange(len(timestamps), dtype=np.float64) * self._track.frame_seconds
         return np.array([self._track.seconds(timestamp) for timestamp in timestamps.tolist()])
+
+    def keyframes(self) -> NDArray[np.intp]:
+        """As exact as `times`."""
+        shown = np.asarray(self._shown, bool)
+        return np.flatnonzero(
+            np.asarray(self._is_key)[shown][np.argsort(np.asarray(self._timestamps)[shown], kind="stable")]
+        )
 
     def duration_seconds(self) -> float | None:
         if self._end is None or not self._has_all_timestamps:
