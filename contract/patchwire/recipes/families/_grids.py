@@ -111,9 +111,10 @@ class NamedPixelBudget(PixelBudget):
 
 def without_replaced_size(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """Older files repeat `min_pixels` and `max_pixels` inside `size`, where they mean nothing."""
-    size = settings.get("size")
-    is_repeat = isinstance(size, Mapping) and size.keys() == {"min_pixels", "max_pixels"}
-    return {**settings, "size": None} if is_repeat and all(map(settings.get, size or ())) else settings
+    repeats = {key for key in ("min_pixels", "max_pixels") if settings.get(key)}
+    if not isinstance(size := settings.get("size"), Mapping) or not repeats & size.keys():
+        return settings
+    return {**settings, "size": {key: each for key, each in size.items() if key not in repeats} or None}
 
 
 def check_aspect_ratio(source: Source, size: Size) -> None:

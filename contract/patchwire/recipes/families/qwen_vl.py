@@ -9,7 +9,7 @@ import numpy as np
 from patchwire.internal import checks
 from patchwire.plan import ASSUMED_RATE, Layout, Plan, Selection, Size, Source, Timeline, View, unfit
 from patchwire.recipes.engine_sampling import EngineSampling, rate_for
-from patchwire.recipes.families._grids import check_aspect_ratio, smart_size
+from patchwire.recipes.families._grids import check_aspect_ratio, smart_size, without_replaced_size
 from patchwire.recipes.families.inkling import Patches
 from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.processor import HALVES, FrameRule, Processor
@@ -21,8 +21,6 @@ from patchwire.recipes.values import Values, check_values, table_of
 from patchwire.recipes.video_processor import UNTIMED, VideoProcessor
 
 Times = Literal["second_per_grid_ts", "timestamps"]
-
-_OLDER_SPELLINGS = ("min_pixels", "max_pixels")
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,11 +143,7 @@ class _Qwen(Processor):
 
     @classmethod
     def read(cls, files: ModelFiles, settings: Mapping[str, Any], other: type[Processor] | None = None) -> Self:
-        """Some releases of transformers saved min_pixels and max_pixels inside `size` too, and it reads the outer."""
-        if isinstance(size := settings.get("size"), dict):
-            newer = {key: each for key, each in size.items() if key not in _OLDER_SPELLINGS or not settings.get(key)}
-            settings = {**settings, "size": newer or None}
-        return super().read(files, settings, other)
+        return super().read(files, without_replaced_size(settings), other)
 
     def check(self) -> None:
         # The older spelling wins, as it does in transformers, which moves it into the newer.

@@ -20,14 +20,11 @@ from tests.support import media, models
 from tests.support.floats import assert_same
 
 
-def by_transformers(folder, data, rate=25, **options):
-    frames = np.array(media.decode_in_sequence(data)[0]) if isinstance(data, bytes) else data
-    metadata = VideoMetadata(len(frames), rate, frames_indices=list(range(len(frames))))
+def by_transformers(folder, video, **options):
     processor = AutoProcessor.from_pretrained(folder)
     found = processor(
         text=models.A_VIDEO,
-        videos=[frames],
-        video_metadata=[metadata],
+        videos=[video],
         return_metadata=True,
         return_tensors="pt",
         **options,
@@ -59,18 +56,16 @@ CLIPS = {"odd": (31, 48, 64, 25), "long": (150, 90, 50, Fraction(30000, 1001)), 
     ],
     ids=["as saved", "fps", "size", "capped"],
 )
-def test_a_video_gives_the_processors_tensors(model, name, clip, options):
+def test_a_video_gives_the_processors_tensors(model, name, clip, options, tmp_path):
     *shape, rate = CLIPS[clip]
     data = media.video(media.moving_frames(*shape), rate=rate)
-    expected, tokens = by_transformers(model(name), data, float(rate), **options)
+    (path := tmp_path / "clip.mp4").write_bytes(data)
+    expected, tokens = by_transformers(model(name), str(path), **options)
     # The saved min_pixels and max_pixels would win over a size.
     recipe = recipes.from_pretrained(
         model(name), video_options=options | ({"min_pixels": None, "max_pixels": None} if "size" in options else {})
     )
     result = preprocessing.process(data, recipe)
-    if "timestamps" in expected:  # The rate is measured here, and exact there.
-        assert result["timestamps"] == pytest.approx(expected["timestamps"].numpy(), abs=1e-12)
-        expected["timestamps"] = result.to_torch()["timestamps"]
     assert_same(result, expected)
     assert (result.plan.num_tokens, preprocessing.plan(data, recipe)) == (tokens, result.plan)
 
@@ -105,6 +100,14 @@ def test_an_odd_count_of_frames_is_rounded_up_except_by_sglangs_transformers(mod
     assert planned_size(recipes.from_pretrained(model("qwen3_vl"), frame_rule=rule), 13, 1080, 1920) == size
 
 
+@pytest.mark.parametrize("newer", [{}, {"shortest_edge": 9, "longest_edge": 99}])
+def test_a_budget_that_is_repeated_inside_size_is_read_from_outside_it(model, tmp_path, newer):
+    saved = models.QWEN["qwen2_vl"][models.IMAGE]
+    repeated = saved | {"size": newer | {key: saved[key] for key in ("min_pixels", "max_pixels")}}
+    folder = models.folder(tmp_path, "repeated", {models.IMAGE: repeated})
+    assert recipes.from_pretrained(folder) == recipes.from_pretrained(model("qwen2_vl"))
+
+
 def test_each_engine_takes_other_frames(model):
     def frames(name, rule):
         recipe = recipes.from_pretrained(model(name), frame_rule=rule)
@@ -120,7 +123,7 @@ def test_each_engine_takes_other_frames(model):
 def test_frames_with_no_times_count_as_24_a_second_with_a_warning(model, name):
     frames = np.array(list(media.moving_frames(60)))
     result = preprocessing.process(frames, recipes.from_pretrained(model(name)))
-    assert_same(result, by_transformers(model(name), frames, None)[0])
+    assert_same(result, by_transformers(model(name), frames)[0])
     assert result.warnings == ("the frames have no times, so they count as 24 a second",)
 
 
