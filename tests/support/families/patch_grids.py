@@ -37,10 +37,6 @@ ROWS = {
         crop_size=[Between(2, 120)],
         do_pad=[True, True, False],
     ),
-    "Qwen2VLImageProcessor": Row(
-        size=[{"shortest_edge": Between(1, 9000), "longest_edge": Between(9000, 90_000)}],
-        patch_size=[4, 14, 16],
-        merge_size=[1, 2, 3],
-        temporal_patch_size=[1, 2, 3],
-    ),
+    # With neither rescaling nor normalising, its dtype is not its Pillow twin's. test_patch_grids.py has those cases.
+    "Qwen2VLImageProcessor": Row(**BUDGET, do_normalize=[]),
 }

@@ -13,6 +13,7 @@ from patchwire.recipes.settings import Channels, Edges, from_model
 class BlipImageProcessor(FixedSize):
     models: ClassVar = "BLIP, BLIP-2, InstructBLIP"
     model_types: ClassVar = ("blip", "blip-2", "instructblip")
+    ignored: ClassVar = ("size_divisor",)
 
     size: Edges = Edges(384, 384)
     image_mean: Channels = CLIP_MEAN
