@@ -69,11 +69,14 @@ class Processor(Family):
 
     @classmethod
     def read(cls, files: ModelFiles, settings: Mapping[str, Any], other: "type[Processor] | None" = None) -> Self:
-        """None stands for the default. What only the model's `other` processor has is left to that."""
+        """None is the default, but a switch saved as null is off. What only the `other` processor has is left to it."""
         own, given = cls.__dataclass_fields__, cls.implied_by(files)
+        saved = files.video if cls.is_for_video else files.image
         for key, value in settings.items():
             if key in own and value is not None:
                 given[key] = value
+            elif key in own and own[key].type is bool and saved.get(key, True) is None:
+                given[key] = False
             elif not cls._accepts(key, value) and not (other and other._accepts(key, value)):
                 raise unsupported(f"{cls.__name__} has {key}={value!r}{checks.suggest(key, own)}")
         return cls(**given)

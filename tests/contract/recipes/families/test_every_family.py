@@ -1,5 +1,6 @@
 """Every image processor in the registry equals transformers', at seeded sizes and settings."""
 
+import json
 import os
 import pickle
 import zlib
@@ -134,3 +135,18 @@ def test_the_preview_shows_the_pictures_colour(name, tmp_path):
     recipe = recipe_of(getattr(transformers, name)(), tmp_path)
     sheet = np.asarray(preview(preprocessing.process(np.full((300, 400, 3), (200, 40, 90), np.uint8), recipe), recipe))
     assert (np.abs(sheet.astype(int) - (200, 40, 90)).max(-1) <= 1).mean() > 0.05
+
+
+@each_family
+def test_a_switch_that_is_saved_as_null_means_what_it_does_in_transformers(name, tmp_path):
+    ((processor, _),), pixels = workable(name, tmp_path, 1), noise(seeded(name), 150, 400)
+    for switch in [key for key, value in processor.to_dict().items() if value is True and key != "do_convert_rgb"]:
+        (tmp_path / "preprocessor_config.json").write_text(
+            json.dumps(json.loads(processor.to_json_string()) | {switch: None})
+        )
+        try:
+            expected = type(processor).from_pretrained(tmp_path)(Image.fromarray(pixels), return_tensors="pt")
+            recipe = recipes.from_pretrained(tmp_path)
+        except Exception:  # Either side may refuse to go without the step.
+            continue
+        assert_same(preprocessing.process(pixels, recipe), as_tensors(expected), switch)
