@@ -34,6 +34,8 @@ def join(recipe: Recipe, prompts: Sequence[Sequence[Result]]) -> Result:
     family = ((first.plan.kind == "video" and recipe.video) or recipe).layout
     joined = family.join([[dict(result) for result in prompt] for prompt in prompts])
     constants = {name: as_constant(name, array) for name, array in joined.items()}
+    for _, stored in constants.values():
+        stored.flags.writeable = True  # Only the view with its repeats was not, and torch warns of those.
     tokens = [result.plan.num_tokens for result in results]
     plan = replace(
         first.plan,

@@ -158,3 +158,17 @@ def test_models_lists_the_registry():
 
     assert list(json.loads(command("models", "--json").output)) == list(families.REGISTRY)
     assert re.search(r"^Qwen2VLImageProcessor +Qwen2-VL, ", command("models").output, re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", families.REGISTRY)
+def test_verify_finds_every_family_equal_to_its_processor(command, name, files):
+    import transformers
+
+    is_video, folder = families.find(name).is_for_video, files / "model"
+    image = name.replace("Video", "Image").replace("Qwen3", "Qwen2").replace("InternVL", "GotOcr2")
+    for kind in {image, name}:
+        getattr(transformers, kind)(**({"num_frames": 8} if kind == "SmolVLMVideoProcessor" else {})).save_pretrained(
+            folder
+        )
+    file, flags = ("clip.mp4", ["--fps", 3]) if is_video else ("plain.jpg", [])
+    assert command("verify", file, "--model", folder, "--rounds", 1, *flags).verdicts == {file: "equal"}

@@ -16,6 +16,7 @@ import torch
 import trustme
 
 from patchwire import recipes
+from patchwire.recipes import families
 from tests.support import snippets
 from tests.support.servers import serve, tool
 from tests.support.snippets import PAGES
@@ -101,6 +102,11 @@ def test_a_command_runs(command, folder, server, request):
     assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr.decode()
     assert "--out" not in command or list(folder.glob("tensors/*.safetensors"))
     assert "grpcurl" not in command or json.loads(done.stdout)["plan"]["format"] == "JPEG"
+
+
+def test_the_table_of_models_is_the_registry():
+    rows = re.findall(r"^\| (.+?) \| `(\w+Processor)` \|", PAGES["models"].read_text(), re.MULTILINE)
+    assert sorted(rows) == sorted((kind.models, kind.__name__) for kind in families.processors())
 
 
 def test_the_recipe_file_loads(tmp_path):

@@ -11,6 +11,7 @@ from PIL import Image
 from patchwire.cli._recipes import Choice
 from patchwire.errors import FailedPrecondition
 from patchwire.internal import arrays, extras
+from patchwire.recipes import families
 from patchwire.results import Plan
 
 
@@ -40,6 +41,8 @@ class ModelReference:
                 found = self._images(image, **options)
         else:
             sampling = {"do_sample_frames": True, "fps": self._options["fps"]} if "fps" in self._options else {}
+            if sampling and not families.find(type(self._videos).__name__).takes_both:  # type: ignore[attr-defined]
+                self._videos.num_frames = None
             found = self._process_video(path, options | sampling)
         tensors = {key: each if arrays.is_torch(each) else np.array(each) for key, each in found.items()}
         for spec in plan.tensors if dtype else ():
