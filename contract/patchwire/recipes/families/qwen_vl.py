@@ -58,9 +58,9 @@ class MergedPatches(Family):
     def plan_with(self, recipe: Recipe, source: Source) -> Plan:
         assert isinstance(recipe.resize, SmartResize)
         view = source.resized(self._size(recipe, recipe.resize, source), recipe.resize.filter)
-        return self.plan_view(source, view, recipe.sampling)
+        return self._plan_view(source, view, recipe.sampling)
 
-    def plan_view(self, source: Source, view: View, sampling: Sampling | None = None) -> Plan:
+    def _plan_view(self, source: Source, view: View, sampling: Sampling | None = None) -> Plan:
         """For a view of the source that has its final size."""
         video, side, depth = source.video, self.patch_size, self.temporal_patch_size
         if any(length % self.token_side for length in view.size):
@@ -159,7 +159,7 @@ class _Qwen(Processor):
 
     def plan_with(self, recipe: Recipe, source: Source) -> Plan:
         if not self.do_resize:
-            return self._patches().plan_view(source, source, recipe.sampling)
+            return self._patches()._plan_view(source, source, recipe.sampling)
         return self._patches().plan_with(self.as_recipe(sampling=recipe.sampling), source)
 
     def _patches(self, times: Times | None = None) -> MergedPatches:
