@@ -17,6 +17,14 @@
 #define HAVE_AVX2 0
 #endif
 
+/* Every 64-bit Arm processor has NEON. */
+#if defined(__aarch64__) && defined(__ARM_NEON) && !defined(__ARM_BIG_ENDIAN)
+#define HAVE_NEON 1
+#include <arm_neon.h>
+#else
+#define HAVE_NEON 0
+#endif
+
 enum { CHANNELS = 3, CACHE_LINE = 64 };
 
 /* A channel's table has an entry for each byte, and then one for what lies outside the picture. */
@@ -68,7 +76,8 @@ Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size,
 
 /* False if out of memory. */
 typedef bool Resize(Picture source, Picture target, const Weights *weights);
-Resize resize_height_portable, resize_height_avx2, resize_width_portable, resize_width_avx2;
+Resize resize_height_portable, resize_height_avx2, resize_height_neon;
+Resize resize_width_portable, resize_width_avx2, resize_width_neon;
 
 /* ycbcr.c */
 
@@ -81,7 +90,7 @@ typedef struct {
 
 /* Fills picture->row. */
 typedef void ReadYcbcrRow(const Ycbcr *picture, ptrdiff_t y);
-ReadYcbcrRow read_ycbcr_row_portable, read_ycbcr_row_avx2;
+ReadYcbcrRow read_ycbcr_row_portable, read_ycbcr_row_avx2, read_ycbcr_row_neon;
 
 /* patchify.c */
 
@@ -99,7 +108,7 @@ typedef struct {
 
 /* With `planes`, every row of `source` is their one `row`, which is filled just before it is read. */
 typedef void Patchify(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion);
-Patchify patchify_portable, patchify_avx2;
+Patchify patchify_portable, patchify_avx2, patchify_neon;
 
 /* planes.c */
 
@@ -115,7 +124,7 @@ typedef struct {
 
 /* `table` is [CHANNELS][TABLE_ENTRIES] values. The picture lies at the tiles' top left, and the rest is padding. */
 typedef void ToPlanes(Picture source, const Tiles *tiles, const uint8_t *table);
-ToPlanes to_planes_portable, to_planes_avx2;
+ToPlanes to_planes_portable, to_planes_avx2, to_planes_neon;
 
 /* reduce.c */
 

@@ -43,6 +43,25 @@ void patchify_portable(Picture source, const Ycbcr *planes, Patches patches, con
     cut(source, planes, patches, conversion, convert_portable, read_ycbcr_row_portable);
 }
 
+INLINE bool is_exact(Convert shortcut, const Conversion *conversion) {
+    uint8_t greys[256 * CHANNELS];
+    uint16_t by_table[256 * CHANNELS], by_shortcut[256 * CHANNELS];
+    for (int i = 0; i < 256 * CHANNELS; i++) greys[i] = (uint8_t)(i / CHANNELS);
+    convert_portable(by_table, greys, 256, conversion);
+    shortcut(by_shortcut, greys, 256, conversion);
+    return memcmp(by_table, by_shortcut, sizeof by_table) == 0;
+}
+
+INLINE void cut_by_shortcut(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion,
+                            Convert shortcut, ReadYcbcrRow read_row) {
+    /* No store can reach a local copy, so its constants stay in registers. */
+    const Conversion local = *conversion;
+    if (is_exact(shortcut, conversion))
+        cut(source, planes, patches, &local, shortcut, read_row);
+    else
+        cut(source, planes, patches, conversion, convert_portable, read_row);
+}
+
 #if HAVE_AVX2
 
 enum { RUN = 16 }; /* Values a step. */
@@ -84,26 +103,43 @@ AVX2_INLINE void convert_avx2(uint16_t *restrict target, const uint8_t *restrict
     convert_run(target + last, source + last, 2, conversion); /* It overlaps the one before. */
 }
 
-AVX2 static bool shortcut_is_exact(const Conversion *conversion) {
-    uint8_t greys[256 * CHANNELS];
-    uint16_t by_table[256 * CHANNELS], by_shortcut[256 * CHANNELS];
-    for (int i = 0; i < 256 * CHANNELS; i++) greys[i] = (uint8_t)(i / CHANNELS);
-    convert_portable(by_table, greys, 256, conversion);
-    convert_avx2(by_shortcut, greys, 256, conversion);
-    return memcmp(by_table, by_shortcut, sizeof by_table) == 0;
+AVX2 void patchify_avx2(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
+    cut_by_shortcut(source, planes, patches, conversion, convert_avx2, read_ycbcr_row_avx2);
 }
 
-AVX2 static void cut_by_shortcut(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
-    /* No store can reach a local copy, so its constants stay in registers. */
-    const Conversion local = *conversion;
-    cut(source, planes, patches, &local, convert_avx2, read_ycbcr_row_avx2);
+#endif
+
+#if HAVE_NEON
+
+enum { RUN = 8 }; /* Pixels a step. */
+
+INLINE uint16x4_t to_bfloat16(uint16x4_t bytes, float slope, float offset) {
+    float32x4_t value = vaddq_f32(vmulq_n_f32(vcvtq_f32_u32(vmovl_u16(bytes)), slope), vdupq_n_f32(offset));
+    return vrshrn_n_u32(vreinterpretq_u32_f32(value), 16);
 }
 
-void patchify_avx2(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
-    if (shortcut_is_exact(conversion))
-        cut_by_shortcut(source, planes, patches, conversion);
-    else
-        cut(source, planes, patches, conversion, convert_portable, read_ycbcr_row_avx2);
+INLINE void convert_neon(uint16_t *restrict target, const uint8_t *restrict source, ptrdiff_t pixels,
+                         const Conversion *restrict conversion) {
+    if (pixels < RUN) {
+        convert_portable(target, source, pixels, conversion);
+        return;
+    }
+    for (ptrdiff_t next = 0; next < pixels; next += RUN) {
+        ptrdiff_t i = smaller(next, pixels - RUN) * CHANNELS; /* The last run overlaps the one before. */
+        uint8x8x3_t channels = vld3_u8(source + i);
+        uint16x8x3_t values;
+        for (int c = 0; c < CHANNELS; c++) {
+            uint16x8_t bytes = vmovl_u8(channels.val[c]);
+            float slope = conversion->slope[c], offset = conversion->offset[c];
+            values.val[c] = vcombine_u16(to_bfloat16(vget_low_u16(bytes), slope, offset),
+                                         to_bfloat16(vget_high_u16(bytes), slope, offset));
+        }
+        vst3q_u16(target + i, values);
+    }
+}
+
+void patchify_neon(Picture source, const Ycbcr *planes, Patches patches, const Conversion *conversion) {
+    cut_by_shortcut(source, planes, patches, conversion, convert_neon, read_ycbcr_row_neon);
 }
 
 #endif

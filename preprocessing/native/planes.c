@@ -157,3 +157,29 @@ AVX2 void to_planes_avx2(Picture source, const Tiles *tiles, const uint8_t *tabl
 }
 
 #endif
+
+#if HAVE_NEON
+
+enum { RUN = 8 }; /* Pixels a step. */
+
+/* For planar bytes and a table that changes nothing. */
+INLINE void split_raw_neon(uint8_t *values, Steps steps, const uint8_t *pixels, ptrdiff_t width, const uint8_t *table) {
+    if (width < RUN) {
+        convert_portable(values, steps, pixels, width, table);
+        return;
+    }
+    for (ptrdiff_t next = 0; next < width; next += RUN) {
+        ptrdiff_t x = smaller(next, width - RUN); /* The last run overlaps the one before. */
+        uint8x8x3_t channels = vld3_u8(pixels + x * CHANNELS);
+        for (int c = 0; c < CHANNELS; c++) vst1_u8(values + c * steps.channel + x, channels.val[c]);
+    }
+}
+
+void to_planes_neon(Picture source, const Tiles *tiles, const uint8_t *table) {
+    if (is_planar(tiles) && is_raw(tiles, table))
+        fill_all(source, tiles, table, (Steps){1, tiles->channel_stride, 1}, split_raw_neon);
+    else
+        to_planes_portable(source, tiles, table);
+}
+
+#endif

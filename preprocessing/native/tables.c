@@ -22,11 +22,19 @@ static bool has_avx2(void) {
 
 #endif
 
+#if HAVE_NEON
+static const Kernels NEON_KERNELS = {
+    "neon", resize_height_neon, resize_width_neon, patchify_neon, to_planes_neon, reduce_portable,
+};
+#endif
+
 int find_tables(const Kernels *tables[MAX_TABLES]) {
     int count = 0;
     tables[count++] = &PORTABLE_KERNELS;
 #if HAVE_AVX2
     if (has_avx2()) tables[count++] = &AVX2_KERNELS;
+#elif HAVE_NEON
+    tables[count++] = &NEON_KERNELS;
 #endif
     return count;
 }

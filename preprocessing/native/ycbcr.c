@@ -87,6 +87,43 @@ AVX2 static void convert_avx2(uint8_t *rgb, const uint8_t *luma, const int16_t *
 
 #endif
 
+#if HAVE_NEON
+
+enum { RUN = 8 }; /* Chroma samples a step. Their even pixels and their odd ones have a register each. */
+
+INLINE int16x8_t chroma(const int16_t *sums, bool is_odd) {
+    int16x8_t blend = vmlaq_n_s16(vld1q_s16(is_odd ? sums + 1 : sums - 1), vld1q_s16(sums), 3);
+    return vshrq_n_s16(vaddq_s16(blend, vdupq_n_s16(is_odd ? 7 : 8)), 4);
+}
+
+/* Whole multiples are added apart, so that each factor fits 16 bits. Halving red's odd one changes no byte. */
+INLINE void colours(uint8x8_t bytes, int16x8_t cb, int16x8_t cr, uint8x8_t rgb[CHANNELS]) {
+    int16x8_t luma = vreinterpretq_s16_u16(vmovl_u8(bytes));
+    int32x4_t left = vmlal_n_s16(vmull_n_s16(vget_low_s16(cb), CB_TO_GREEN), vget_low_s16(cr), CR_TO_GREEN + ONE);
+    int32x4_t right = vmlal_high_n_s16(vmull_high_n_s16(cb, CB_TO_GREEN), cr, CR_TO_GREEN + ONE);
+    rgb[0] = vqmovun_s16(vaddq_s16(vaddq_s16(luma, cr), vqrdmulhq_n_s16(cr, (CR_TO_RED - ONE) / 2)));
+    rgb[1] = vqmovun_s16(vaddq_s16(vsubq_s16(luma, cr), vrshrn_high_n_s32(vrshrn_n_s32(left, 16), right, 16)));
+    rgb[2] = vqmovun_s16(vaddq_s16(vmlaq_n_s16(luma, cb, 2), vqrdmulhq_n_s16(cb, (CB_TO_BLUE - 2 * ONE) / 2)));
+}
+
+/* For a length of at least RUN. */
+static void convert_neon(uint8_t *rgb, const uint8_t *luma, const int16_t *blues, const int16_t *reds,
+                         ptrdiff_t length) {
+    for (ptrdiff_t next = 0; next < length; next += RUN) {
+        ptrdiff_t x = smaller(next, length - RUN); /* The last run overlaps the one before. */
+        uint8x8x2_t lumas = vld2_u8(luma + 2 * x);
+        uint8x8_t even[CHANNELS], odd[CHANNELS];
+        colours(lumas.val[0], chroma(blues + x, false), chroma(reds + x, false), even);
+        colours(lumas.val[1], chroma(blues + x, true), chroma(reds + x, true), odd);
+        uint8x16x3_t pixels;
+        for (int c = 0; c < CHANNELS; c++)
+            pixels.val[c] = vcombine_u8(vzip1_u8(even[c], odd[c]), vzip2_u8(even[c], odd[c]));
+        vst3q_u8(rgb + 2 * x * CHANNELS, pixels);
+    }
+}
+
+#endif
+
 typedef void Convert(uint8_t *rgb, const uint8_t *luma, const int16_t *blues, const int16_t *reds, ptrdiff_t length);
 
 /* It is inlined into each caller, so that `blend_rows` is vectorized for that caller's instruction set. */
@@ -108,5 +145,11 @@ AVX2 void read_ycbcr_row_avx2(const Ycbcr *picture, ptrdiff_t y) {
         read_ycbcr_row_portable(picture, y);
     else
         read_by(picture, y, convert_avx2);
+}
+#endif
+
+#if HAVE_NEON
+void read_ycbcr_row_neon(const Ycbcr *picture, ptrdiff_t y) {
+    read_by(picture, y, picture->chroma_width < RUN ? convert_portable : convert_neon);
 }
 #endif

@@ -61,7 +61,8 @@ def assert_run_is_exact_on_the_c_kernels(programs, folder):
     call(programs / "patchwire", "run", "picture.png", "--recipe", "inkling", "--out", "out", "--preview", cwd=folder)
     saved = safetensors.numpy.load_file(folder / "out/picture.png.safetensors")
     assert vectors.digest(saved["vision_patches_bthwc"]) == CASE["patches"]
-    assert json.loads(call(programs / "patchwire", "info", "--json", cwd=folder))["kernels"] in ("avx2", "portable")
+    kernels = json.loads(call(programs / "patchwire", "info", "--json", cwd=folder))["kernels"]
+    assert kernels in ("avx2", "neon", "portable")
 
 
 def test_the_wheel_runs_on_the_c_kernels_without_torch(wheel, tmp_path):

@@ -158,7 +158,7 @@ def _fill_from_planes(still: Still, executor: Executor, job: Job) -> Tensors | N
     if not planned.layouts:
         tensors = job.allocate(planned.specs)
         samples = tensors[planned.specs[0].name]
-    elif _takes_planes(still, planned) and _kernels.selected().name == "avx2":
+    elif _takes_planes(still, planned) and _kernels.selected().is_vector:
         tensors, samples = {}, buffers.borrow("decoded", Ycbcr.shape_for(size))
     else:
         return None

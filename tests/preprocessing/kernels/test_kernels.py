@@ -1,6 +1,8 @@
 """Seeded property tests: each instruction set's table of kernels equals the plain one."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -15,9 +17,10 @@ from patchwire import recipes
 from patchwire.plan import LEVELS, RAW, Table
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.source import Orientation
-from patchwire.preprocessing.kernels import _native
+from patchwire.preprocessing.kernels import _native, compiled
 from patchwire.preprocessing.kernels.interface import Conversion, Pass, Ycbcr
 from patchwire.recipes.families.inkling import patch_grid, table_for
+from tests.support import arm
 from tests.support.media import any_pixels, any_side
 
 KERNELS = _kernels.available()
@@ -36,9 +39,30 @@ INKLING = conversion_for(recipes.Patches.mean, recipes.Patches.std)
 EACH_BYTE = conversion_for((0,) * 3, (1 / 255,) * 3)  # No two bytes share a value.
 
 
-@pytest.fixture(params=KERNELS)
-def kernels(request):
-    return KERNELS[request.param]
+# Arm runs its own tables, and the sanitizer does not reach into an emulator.
+IS_EMULATING = platform.machine() == "x86_64" and "SANITIZED_EXTENSION" not in os.environ
+EMULATED = [pytest.param(f"arm-{name}", marks=pytest.mark.slow) for name in ("neon", "portable") if IS_EMULATING]
+
+
+@pytest.fixture(scope="module")
+def arm_build(tmp_path_factory):
+    arm.build(folder := tmp_path_factory.mktemp("arm"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def emulator(arm_build):
+    with arm.emulate(arm_build) as process:
+        yield process
+
+
+@pytest.fixture(params=[*KERNELS, *EMULATED])
+def kernels(request, monkeypatch):
+    if request.param in KERNELS:
+        return KERNELS[request.param]
+    monkeypatch.setattr(compiled, "_native", arm.Extension(request.getfixturevalue("emulator")))
+    monkeypatch.setattr(compiled, "_kept_weights", compiled._make_weights)
+    return {f"arm-{each.name}": each for each in compiled.compiled_kernels()}[request.param]
 
 
 def resized(kernels, pixels, step):
@@ -50,8 +74,18 @@ def resized(kernels, pixels, step):
 
 
 def test_every_instruction_set_of_this_processor_is_tested():
-    has_avx2 = " avx2" in Path("/proc/cpuinfo").read_text()
-    assert list(KERNELS) == (["avx2", "portable"] if has_avx2 else ["portable"])
+    flags = Path("/proc/cpuinfo").read_text().split()
+    tables = {"avx2": "avx2", "neon": "asimd"}
+    assert list(KERNELS) == [*(name for name, flag in tables.items() if flag in flags), "portable"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not IS_EMULATING, reason="nothing is cross-compiled in this run")
+def test_the_arm_build_fuses_no_multiply_and_add(arm_build):
+    """A fused one changes a weight too seldom for random sizes to show it."""
+    assembly = "".join(path.read_text() for path in arm_build.glob("*.s"))
+    assert "\tfmul\t" in assembly
+    assert re.findall(r"\t(fn?madd|fn?msub|fml[as])\t", assembly) == []
 
 
 @pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
@@ -157,7 +191,8 @@ def test_what_the_picture_does_not_cover_gets_the_tables_last_entry():
     assert tiles[0, 1, 0, 0, :, 0, 0].tolist() == [[7, 256], [257 + 8, 513], [514 + 9, 770]]
 
 
-def test_copy_equals_numpy_for_any_turn(kernels):
+def test_copy_equals_numpy_for_any_turn():
+    kernels = KERNELS["portable"]  # Every table shares this one.
     random = np.random.default_rng(11)
     for _ in range(300):
         view = Orientation.from_exif(random.integers(1, 9)).view(any_pixels(random, any_side(random), any_side(random)))

@@ -27,7 +27,7 @@ def vector_kernels() -> "Kernels | None":
     except ImportError:
         return None
     best = compiled_kernels()[0]
-    return None if best.name == "portable" else best
+    return best if best.is_vector else None
 
 
 def accept_views(message: pb.ProcessRequest) -> LayOut:

@@ -16,7 +16,7 @@ _MAX_KEPT_SIZE = 16384  # Weights take about 100 bytes a line.
 
 class CompiledKernels:
     def __init__(self, isa: int, name: str) -> None:
-        self._isa, self.name = isa, name
+        self._isa, self.name, self.is_vector = isa, name, name != "portable"
 
     def reads(self, step: Pass) -> tuple[int, int]:
         _, start, length = _weights(step)

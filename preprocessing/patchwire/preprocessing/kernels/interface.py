@@ -67,6 +67,8 @@ class Conversion:
 
 class Kernels(Protocol):
     name: str
+    is_vector: bool
+    """Whether laying a view out costs about as little as copying the tensor would."""
 
     def reads(self, step: Pass) -> tuple[int, int]:
         """The start and length of the source lines that `resize` must be given."""

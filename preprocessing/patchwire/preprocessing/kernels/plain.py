@@ -16,6 +16,7 @@ _SLICE_VALUES = 1 << 16
 
 class PlainKernels:
     name = "plain"
+    is_vector = False
 
     def reads(self, step: Pass) -> tuple[int, int]:
         return 0, step.old_size
