@@ -106,6 +106,12 @@ class View:
             raise unfit(f"a picture of {self.size} would be resized to {size}: crop it to a shape nearer a square")
         return self if size == self.size else Resized(size, self.resampler, self.frames, parent=self, filter=filter)
 
+    def resized_in_floats(self, size: Size) -> "View":
+        """Bilinear, as the first API of torchvision does it: in float32, with one rounding at the end."""
+        if isinstance(view := self.resized(size, "bilinear"), Resized) and view is not self:
+            view.in_floats = True
+        return view
+
     def cropped(self, size: Size, top: int, left: int) -> "View":
         """The box must lie inside the view."""
         if size == self.size:
@@ -150,6 +156,7 @@ class Derived(View):
 @dataclass(slots=True, eq=False, kw_only=True)
 class Resized(Derived):
     filter: Filter
+    in_floats: bool = False
 
 
 @dataclass(slots=True, eq=False, kw_only=True)

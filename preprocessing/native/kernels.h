@@ -79,6 +79,19 @@ typedef bool Resize(Picture source, Picture target, const Weights *weights);
 Resize resize_height_portable, resize_height_avx2, resize_height_neon;
 Resize resize_width_portable, resize_width_avx2, resize_width_neon;
 
+/* resize_floats.c */
+
+/* Each output line is the weighted sum of a span of source lines. */
+typedef struct {
+    const int32_t (*spans)[2]; /* The first line, and how many. */
+    const float *weights;      /* [outputs][most_taps] */
+    ptrdiff_t outputs, most_taps;
+} Blends;
+
+/* False if out of memory. */
+typedef bool ResizeFloats(Picture source, Picture target, Blends rows, Blends columns);
+ResizeFloats resize_floats_portable, resize_floats_avx2;
+
 /* ycbcr.c */
 
 typedef struct {
@@ -161,6 +174,7 @@ typedef struct {
     Patchify *patchify;
     ToPlanes *to_planes;
     Reduce *reduce;
+    ResizeFloats *resize_floats;
 } Kernels;
 
 enum { MAX_TABLES = 4 };

@@ -103,6 +103,42 @@ static PyObject *py_resize(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(ok, &source_view, &target_view);
 }
 
+/* The caller releases both `views` whether or not this succeeds. */
+static bool get_blends(PyObject *pair, ptrdiff_t lines, ptrdiff_t outputs, Py_buffer views[2], Blends *blends) {
+    if (!PyArg_ParseTuple(pair, "y*y*", &views[0], &views[1])) return false;
+    *blends = (Blends){views[0].buf, views[1].buf, outputs, views[1].len / (outputs * (ptrdiff_t)sizeof(float))};
+    bool ok = views[0].len == outputs * (ptrdiff_t)sizeof *blends->spans &&
+              ((uintptr_t)views[0].buf | (uintptr_t)views[1].buf) % sizeof(float) == 0;
+    for (ptrdiff_t i = 0; ok && i < outputs; i++) {
+        const ptrdiff_t first = blends->spans[i][0], count = blends->spans[i][1];
+        ok = first >= 0 && count > 0 && count <= blends->most_taps && first + count <= lines;
+    }
+    return require(ok, "the pictures' sizes do not match the weights");
+}
+
+static PyObject *py_resize_floats(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from, *to, *down, *across;
+    const Kernels *kernels;
+    if (!PyArg_ParseTuple(arguments, "OOO!O!O&", &from, &to, &PyTuple_Type, &down, &PyTuple_Type, &across, get_kernels,
+                          &kernels))
+        return NULL;
+    Py_buffer source_view = {0}, target_view = {0}, views[4] = {0};
+    Picture source, target;
+    Blends rows, columns;
+    bool ok = get_picture(from, 0, true, &source_view, &source) &&
+              get_picture(to, PyBUF_WRITABLE, true, &target_view, &target) &&
+              get_blends(down, source.height, target.height, views, &rows) &&
+              get_blends(across, source.width, target.width, views + 2, &columns);
+    if (ok) {
+        Py_BEGIN_ALLOW_THREADS
+        ok = kernels->resize_floats(source, target, rows, columns);
+        Py_END_ALLOW_THREADS
+        if (!ok) PyErr_NoMemory();
+    }
+    for (int i = 0; i < 4; i++) PyBuffer_Release(&views[i]);
+    return finish(ok, &source_view, &target_view);
+}
+
 static bool is_patch_grid(const Py_buffer *view) {
     return view->ndim == 5 && view->itemsize == 2 && view->shape[2] == view->shape[3] &&
            view->shape[4] == CHANNELS && view->len > 0 && (uintptr_t)view->buf % 2 == 0;
@@ -245,6 +281,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"instruction_sets", py_instruction_sets, METH_NOARGS, NULL},
     {"weights", py_weights, METH_VARARGS, NULL},
     {"resize", py_resize, METH_VARARGS, NULL},
+    {"resize_floats", py_resize_floats, METH_VARARGS, NULL},
     {"patchify", py_patchify, METH_VARARGS, NULL},
     {"to_planes", py_to_planes, METH_VARARGS, NULL},
     {"reduce", py_reduce, METH_VARARGS, NULL},

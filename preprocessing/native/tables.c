@@ -7,17 +7,18 @@
 
 static const Kernels PORTABLE_KERNELS = {
     "portable", resize_height_portable, resize_width_portable, patchify_portable, to_planes_portable, reduce_portable,
+    resize_floats_portable,
 };
 
 #if HAVE_AVX2
 
 static const Kernels AVX2_KERNELS = {
-    "avx2", resize_height_avx2, resize_width_avx2, patchify_avx2, to_planes_avx2, reduce_avx2,
+    "avx2", resize_height_avx2, resize_width_avx2, patchify_avx2, to_planes_avx2, reduce_avx2, resize_floats_avx2,
 };
 
 static bool has_avx2(void) {
     unsigned int eax, ebx, ecx, edx;
-    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) && (ecx & bit_FMA);
 }
 
 #endif

@@ -9,6 +9,7 @@ import numpy as np
 from patchwire.internal import buffers
 from patchwire.plan import Cropped, Derived, Padded, Resized, Size, View, lineage
 from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.kernels import floats
 from patchwire.preprocessing.kernels.interface import Pass, Pixels
 
 _BLUR_COPIES = 4
@@ -96,6 +97,10 @@ class Renderer:
 def _resize(target: Pixels, pixels: Pixels, view: Resized, top: int = 0, left: int = 0) -> None:
     """Computes only the lines that `target` takes from `top` and `left`, from only the lines that they read."""
     kernels, old, passes = _kernels.selected(), view.parent.size, []
+    if view.in_floats:
+        rows, columns = map(floats.bilinear, old, view.size, (top, left), target.shape)
+        kernels.resize_floats(_packed(pixels, "packed"), target, rows, columns)
+        return
     for axis in (0, 1) if _is_vertical_first(view) else (1, 0):
         kept = (top, left)[axis], target.shape[axis]
         step = Pass(axis, view.filter, old[axis], view.size[axis], *kept, view.resampler == "torchvision")

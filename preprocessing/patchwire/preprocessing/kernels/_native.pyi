@@ -11,6 +11,9 @@ def weights(
     """Weights for a run of outputs on one axis, and the start and length of the source run they read."""
 
 def resize(source: NDArray[Any], target: NDArray[Any], axis: int, weights: object, isa: int, /) -> None: ...
+def resize_floats(
+    source: NDArray[Any], target: NDArray[Any], rows: tuple[Any, Any], columns: tuple[Any, Any], isa: int, /
+) -> None: ...
 def patchify(
     source: NDArray[Any] | tuple[NDArray[Any], tuple[int, int]],
     patches: NDArray[Any],

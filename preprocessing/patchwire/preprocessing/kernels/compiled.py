@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.preprocessing.kernels import _native
-from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels, Ycbcr
+from patchwire.preprocessing.kernels.interface import Blends, Conversion, Pass, Pixels, Ycbcr
 
 _FILTERS = ("bilinear", "bicubic", "lanczos")
 _FLOAT_TYPES = (np.uint16, np.float16, np.float32)
@@ -24,6 +24,9 @@ class CompiledKernels:
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
         _native.resize(source, target, step.axis, _weights(step)[0], self._isa)
+
+    def resize_floats(self, source: Pixels, target: Pixels, rows: Blends, columns: Blends) -> None:
+        _native.resize_floats(source, target, rows, columns, self._isa)
 
     def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         _native.patchify(source, patches, conversion.table.tobytes(), conversion.line.tobytes(), self._isa)

@@ -57,6 +57,14 @@ class Pass:
         return (slice(None),) * self.axis + (slice(start, start + length),)
 
 
+class Blends(NamedTuple):
+    """One axis of a resize in floats. Each output line is the weighted sum of a span of source lines."""
+
+    spans: NDArray[np.int32]
+    """[outputs, 2]: the first line, and how many."""
+    weights: NDArray[np.float32]
+
+
 @dataclass(frozen=True, slots=True)
 class Conversion:
     table: NDArray[np.uint16]
@@ -74,6 +82,9 @@ class Kernels(Protocol):
         """The start and length of the source lines that `resize` must be given."""
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None: ...
+
+    def resize_floats(self, source: Pixels, target: Pixels, rows: Blends, columns: Blends) -> None:
+        """Across and then down in float32, rounded to bytes only at the end."""
 
     def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         """Fills `patches`, [rows, columns, P, P, 3], padding where the picture ends."""

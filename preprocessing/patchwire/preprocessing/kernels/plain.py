@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.internal.arrays import slices
-from patchwire.preprocessing.kernels import narrow
-from patchwire.preprocessing.kernels.interface import Conversion, Pass, Pixels, Ycbcr
+from patchwire.preprocessing.kernels import floats, narrow
+from patchwire.preprocessing.kernels.interface import Blends, Conversion, Pass, Pixels, Ycbcr
 
 _PADDING = 256
 _STRIP_PIXELS = 1 << 24
@@ -37,6 +37,9 @@ class PlainKernels:
             size = (step.new_size, image.height) if step.axis else (image.width, step.new_size)
             resized = np.asarray(image.resize(size, Image.Resampling[step.filter.upper()]))
             target[strip] = resized[step.along(step.start, step.length)]
+
+    def resize_floats(self, source: Pixels, target: Pixels, rows: Blends, columns: Blends) -> None:
+        floats.resize(source, target, rows, columns)
 
     def patchify(self, source: Pixels | Ycbcr, patches: NDArray[np.uint16], conversion: Conversion) -> None:
         source = source.to_rgb() if isinstance(source, Ycbcr) else source
