@@ -76,8 +76,9 @@ def _step(view: View, pixels: _Array) -> _Array:
     import torch
 
     batch = torch.from_numpy(np.array(pixels))[None].permute(0, 3, 1, 2)
+    batch = batch.float() if view.in_floats else batch
     resized = torch.nn.functional.interpolate(batch, (height, width), mode=view.filter, antialias=True)
-    return resized[0].permute(1, 2, 0).numpy()
+    return resized[0].round().byte().permute(1, 2, 0).numpy()
 
 
 def _laid_out(layout: Layout, made: Any, count: int) -> _Array:

@@ -1,7 +1,7 @@
 """Qwen-VL: flat patches in squares that each become one token, for images and for video."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
@@ -17,6 +17,7 @@ from patchwire.recipes.recipe import Family, Recipe, Rules, Sampling, choose_fra
 from patchwire.recipes.resizing import SmartResize, within_budget
 from patchwire.recipes.sampling import CheckCount, FrameSampling
 from patchwire.recipes.settings import Channels, Edges, PixelCount, unsupported
+from patchwire.recipes.sglang_resize import frame_size
 from patchwire.recipes.values import Values, check_values, table_of
 from patchwire.recipes.video_processor import UNTIMED, VideoProcessor
 
@@ -55,10 +56,11 @@ class MergedPatches(Family):
     def rules_for(self, recipe: Recipe) -> Rules:
         yield "resize", not isinstance(recipe.resize, SmartResize), "merged patches take only a SmartResize"
 
-    def plan_with(self, recipe: Recipe, source: Source) -> Plan:
+    def plan_with(self, recipe: Recipe, source: Source, first: View | None = None) -> Plan:
+        """`first` is what an engine has made of the source before the processor sees it."""
         assert isinstance(recipe.resize, SmartResize)
-        view = source.resized(self._size(recipe, recipe.resize, source), recipe.resize.filter)
-        return self._plan_view(source, view, recipe.sampling)
+        size = self._size(recipe, recipe.resize, source if first is None else replace(source, size=first.size))
+        return self._plan_view(source, (first or source).resized(size, recipe.resize.filter), recipe.sampling)
 
     def _plan_view(self, source: Source, view: View, sampling: Sampling | None = None) -> Plan:
         """For a view of the source that has its final size."""
@@ -194,6 +196,11 @@ class Qwen2VLVideoProcessor(_Qwen, VideoProcessor):
     cap_pixels_per_frame: bool = False
     max_video_tokens: PixelCount = 128_000
     times: Times | None = None
+    sglang_size: Edges | None = field(default=None, metadata={"paths": ()})
+    """patchwire's own setting, for SGLang's resize of the frames before the processor's. It is a height and width, or
+    the least pixels in a frame as `shortest_edge` and, if they are set, the most as `longest_edge`."""
+    sglang_total_pixels: float | None = field(default=None, metadata={"paths": ()})
+    """The most pixels that SGLang's resize leaves in half of the frames."""
 
     @classmethod
     def implied_by(cls, files: ModelFiles) -> Settings:
@@ -216,7 +223,21 @@ class Qwen2VLVideoProcessor(_Qwen, VideoProcessor):
         return EngineSampling("sglang" if rule == "sglang" else f"{rule}_{self.generation}", **given)
 
     def as_recipe(self, **parts: Any) -> Recipe:
-        return super().as_recipe(**parts | {"sampling": parts.get("sampling") or self.sampling_for("transformers", {})})
+        parts["sampling"] = parts.get("sampling") or self.sampling_for("transformers", {})
+        return Recipe(self, **parts) if self.sglang_size else super().as_recipe(**parts)
+
+    def rules_for(self, recipe: Recipe) -> Rules:
+        return (rule for rule in super().rules_for(recipe) if not (rule[0] == "max_tokens" and self.do_resize))
+
+    def plan_with(self, recipe: Recipe, source: Source) -> Plan:
+        first: View = source
+        if self.sglang_size and source.video:
+            check_aspect_ratio(source, source.size)
+            size = frame_size(source.size, source.video.sampled, self.sglang_size, self.sglang_total_pixels)
+            first = source.resized_in_floats(size)
+        if not self.do_resize:
+            return self._patches()._plan_view(source, first, recipe.sampling)
+        return self._patches().plan_with(replace(recipe, layout=self._patches(), resize=self._resize()), source, first)
 
     def choose_frames(self, video: Timeline, check_count: CheckCount) -> list[int]:
         return choose_frames(self.as_recipe(), video, None, check_count)
