@@ -40,7 +40,7 @@ soak: install $(VENV)/.test
 test-engines: test-vllm test-sglang
 
 test-vllm test-sglang: test-%: $(VENV)/%/.installed ffmpeg
-	$(VENV)/$*/bin/python -m pytest tests/engines/serving/test_$*.py $(PYTEST_ARGS)
+	$(VENV)/$*/bin/python -m pytest tests/engines/serving/test_$**.py $(PYTEST_ARGS)
 
 lint: install $(VENV)/.test $(GENERATOR)/.installed
 	$(BIN)/ruff check .

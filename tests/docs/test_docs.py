@@ -37,15 +37,15 @@ OUTCOMES = {
 # These need an environment or a network namespace of their own.
 PYTHON_RUN_BY = {
     "operations": "tests/engines/test_ray.py",
-    "sglang": "tests/engines/serving/test_sglang.py",
+    "sglang": "tests/engines/serving/sglang_job.py",
     "vllm": "tests/engines/serving/test_vllm.py",
 }
 COMMANDS_RUN_BY = {
     "make demo": "tests/examples/test_examples.py",
     "make test": ".ci/run",
     "docker ": "scripts/test-image",
-    "export ": "tests/engines/serving/test_sglang.py",
-    "python -m sglang.launch_server": "tests/engines/serving/test_sglang.py",  # Up to where it needs a GPU.
+    "export ": "tests/engines/serving/test_sglang_engine.py",
+    "python -m sglang.launch_server": "tests/support/sglang_engine.py",
 }
 COMMANDS = {command for page in PAGES for command in snippets.commands(page)}
 

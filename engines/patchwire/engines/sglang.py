@@ -1,7 +1,8 @@
-"""Ready features for SGLang's `Engine.generate`. `sglang_processors` is the way in for Inkling."""
+"""Ready features for SGLang's `Engine.generate`. The plugin, which needs no code, is in `sglang_processors`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -10,18 +11,36 @@ import torch
 from patchwire import recipes
 from patchwire.client import Client
 from patchwire.engines._qwen import QwenPrompts, Tokenizer, load_tokenizer, require_qwen
+from patchwire.engines._sglang_video import split_video_config
 from patchwire.errors import InvalidArgument
+from patchwire.internal import arrays
 from patchwire.internal.inputs import Media
+from patchwire.plan import ASSUMED_RATE
 from patchwire.recipes import Decode, Recipe, Resampler
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes.pretrained import from_files
 from patchwire.results import Result
 
 __all__ = ["QwenAdapter", "inkling_item", "inkling_recipe"]
 
 _OWN_DECODE = Decode(composite_transparency=False, scale_16_bit=False)
+_ARGUMENTS = ("resampler", "dtype", "max_tokens", "frame_rule", "sampling")
+_QWEN2_SIZE = {"shortest_edge": 3136, "longest_edge": 1003520}  # SGLang loads Qwen2-VL's processor with it.
 
 
 class QwenAdapter:
-    """`options` are those of `recipes.from_pretrained`. Video frames are chosen by SGLang's rule."""
+    """Makes the request that SGLang would make of the same prompt, images and videos.
+
+    Args:
+        model: A Qwen-VL model's folder, or its name on the hub.
+        client: The server to call. With none, the work is done in this process, and needs the [server] extra.
+        mm_process_config: The engine's setting of that name, if it has one.
+        options: Those of `recipes.from_pretrained`. With a `frame_rule` other than "sglang", a video is processed as
+            that rule's owner does it, and without SGLang's first resize.
+
+    Raises:
+        InvalidArgument: The model is of another family, or a setting has no exact equal.
+    """
 
     def __init__(
         self,
@@ -30,13 +49,26 @@ class QwenAdapter:
         *,
         decode: Decode = _OWN_DECODE,
         tokenizer: Tokenizer | None = None,
+        mm_process_config: Mapping[str, Mapping[str, Any]] | None = None,
         **options: Any,
     ) -> None:
-        options.setdefault("frame_rule", "sglang")
-        self._recipe = require_qwen(recipes.from_pretrained(model, decode=decode, **options), model)
+        revision, given = options.pop("revision", None), options.pop("video_options", None) or {}
+        arguments = {name: options.pop(name) for name in _ARGUMENTS if name in options}
+        files, config = ModelFiles.read(model, revision), mm_process_config or {}
+        if files.model_type == "qwen2_vl":
+            options.setdefault("size", _QWEN2_SIZE)
+        for_image, for_video = _for_one_call(config.get("image", {})), dict(given)
+        self._follows_sglang = arguments.setdefault("frame_rule", "sglang") == "sglang"
+        read = partial(from_files, files, decode=decode, options=options, image_options=for_image, **arguments)
+        self._recipe = require_qwen(read(video_options=for_video), model)
         if self._recipe.layout.values.dtype == "uint8":  # type: ignore[attr-defined]
             raise InvalidArgument("dtype is 'uint8', but SGLang does not normalise: use a float type", "INVALID_RECIPE")
-        self._prompts = QwenPrompts(self._recipe, tokenizer or load_tokenizer(model, options.get("revision")), client)
+        self._tokenizer = tokenizer or load_tokenizer(model, revision)
+        self._prompts = self._prompts_of_frames = QwenPrompts(self._recipe, self._tokenizer, client)
+        if self._follows_sglang:
+            before, after = split_video_config(config.get("video", {}))
+            self._recipe = read(video_options=before | _for_one_call(after) | for_video)
+            self._prompts = QwenPrompts(self._recipe, self._tokenizer, client)
 
     @property
     def recipe(self) -> Recipe:
@@ -51,18 +83,48 @@ class QwenAdapter:
         timeout: float | None = None,
     ) -> dict[str, Any]:
         """Arguments for `engine.generate`. The prompt has one placeholder for each image and video."""
-        built = self._prompts.build(prompt, images, videos, timeout)
+        # SGLang resizes only the frames that it decodes itself.
+        are_frames = isinstance(videos, list | tuple) and all(map(_is_decoded, videos))
+        built = (self._prompts_of_frames if are_frames else self._prompts).build(
+            self._with_outer_markers(prompt), images, videos, timeout
+        )
         tensors: dict[str, list[torch.Tensor]] = {}
         for item in built.items:
             for name, tensor in item.result.to_torch().items():
                 tensors.setdefault(name, []).append(tensor)
         tensors.pop("timestamps", None)  # They are in the prompt's text.
+        if self._follows_sglang and "second_per_grid_ts" in tensors:
+            # SGLang gives Qwen2.5-VL's processor no frame rate.
+            seconds = self._recipe.layout.frames_per_step / ASSUMED_RATE
+            tensors["second_per_grid_ts"] = [torch.full((len(videos),), seconds)]
         request: dict[str, Any] = {"input_ids": built.token_ids}
         if built.items:
             # SGLang takes positions from the first item alone, so the images and videos share one.
             joined = {name: parts[0] if len(parts) == 1 else torch.cat(parts) for name, parts in tensors.items()}
             request["image_data" if images else "video_data"] = [{"format": "processor_output", **joined}]
         return request
+
+    def _with_outer_markers(self, prompt: str | Sequence[int]) -> str | Sequence[int]:
+        """SGLang's transformers keeps the markers around a video with timestamps, and `build` drops one pair."""
+        assert self._recipe.video is not None
+        if not self._follows_sglang or getattr(self._recipe.video.layout, "times", None) != "timestamps":
+            return prompt
+        encode = partial(self._tokenizer.encode, add_special_tokens=False)
+        given = encode(prompt) if isinstance(prompt, str) else [*map(int, prompt)]
+        video = encode("<|vision_start|><|video_pad|><|vision_end|>")
+        for at in reversed(range(len(given))):
+            if given[at : at + 3] == video:
+                given[at + 1 : at + 2] = video
+        return given
+
+
+def _is_decoded(video: Media) -> bool:
+    return isinstance(video, list | tuple) or arrays.is_dense(video)
+
+
+def _for_one_call(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's `size` overrides the model's min_pixels and max_pixels, which a saved `size` does not."""
+    return {"min_pixels": None, "max_pixels": None, **settings} if "size" in settings else dict(settings)
 
 
 def inkling_recipe(patch_size: int = 40) -> Recipe:

@@ -2,67 +2,25 @@
 
 import asyncio
 import json
-import types
+import logging
 
+import numpy as np
 import pytest
 import torch
-from sglang.srt.configs.model_config import ModelConfig
-from sglang.srt.environ import envs
-from sglang.srt.managers import multimodal_processor
-from sglang.srt.managers.io_struct import GenerateReqInput
-from sglang.srt.managers.tokenizer_manager import get_processor_wrapper
+from fastapi import HTTPException
 from sglang.srt.multimodal.qwen_vl_media_processing import preprocess_video_sync
-from sglang.srt.runtime_context import publish
-from sglang.srt.server_args import ServerArgs
 from sglang.srt.utils.video_decoder import VideoDecoderWrapper
 from transformers import AutoVideoProcessor
 
 from patchwire import recipes
 from patchwire.engines.sglang import QwenAdapter, inkling_item, inkling_recipe
 from patchwire.errors import PatchwireError
-from tests.support import engine_media, media, models, snippets
+from tests.support import engine_media, media, models, vectors
+from tests.support.sglang import PACKAGE, assert_same, load_processor, process, process_async
 
 pytestmark = pytest.mark.timeout(600)
 
-PACKAGE = "patchwire.engines.sglang_processors"
 JPEG = next(engine_media.images())
-
-
-def load_processor(folder, package=None, **arguments):
-    """The steps of TokenizerManager, whose other half needs a GPU."""
-    server_args = ServerArgs(model_path=str(folder), device="cpu", host="127.0.0.1", **arguments)
-    publish(server_args, role="tokenizer")
-    multimodal_processor.PROCESSOR_MAPPING.clear()
-    multimodal_processor.import_processors("sglang.srt.multimodal.processors")
-    if package:
-        multimodal_processor.import_processors(package, overwrite=True)
-    config = ModelConfig.from_server_args(server_args)
-    wrapper = None if server_args.skip_tokenizer_init else get_processor_wrapper()
-    return multimodal_processor.get_mm_processor(config.hf_config, server_args, wrapper, "default", model_config=config)
-
-
-async def process_async(processor, **fields):
-    request = GenerateReqInput(**fields)
-    request.normalize_batch_and_arguments()
-    return await processor.process_mm_data_async(
-        image_data=request.image_data,
-        audio_data=None,
-        input_text=request.text or request.input_ids,
-        request_obj=request,
-    )
-
-
-def process(processor, **fields):
-    return asyncio.run(process_async(processor, **fields))
-
-
-def assert_same(ours, theirs):
-    assert list(ours.input_ids) == list(theirs.input_ids)
-    for mine, other in zip(ours.mm_items, theirs.mm_items, strict=True):
-        assert (mine.modality, mine.offsets) == (other.modality, other.offsets)
-        assert torch.equal(mine.feature.to(other.feature.dtype), other.feature)
-    if theirs.mrope_positions is not None:
-        assert torch.equal(ours.mrope_positions, theirs.mrope_positions)
 
 
 @pytest.fixture(scope="module", params=models.QWEN)
@@ -75,9 +33,8 @@ def test_qwen_images_equal_sglangs_own(qwen):
     every = list(engine_media.images())
     for images in (*([each] for each in every), every[:3]):
         text = f"Look: {' and '.join([models.AN_IMAGE] * len(images))}."
-        assert_same(
-            process(processor, **adapter.request(text, images)), process(processor, text=text, image_data=images)
-        )
+        ours = process(processor, **adapter.request(text, images))
+        assert_same(ours, process(processor, text=text, image_data=images), is_cast=True)
 
 
 def test_the_sglang_rule_takes_sglangs_frames_at_its_times(model, client):
@@ -102,16 +59,46 @@ def test_the_transformers_rule_equals_transformers_on_its_default_decoder(model,
             assert torch.equal(ours["pixel_values_videos"], theirs["pixel_values_videos"])
 
 
-def test_a_video_that_sglang_does_not_shrink_first_gives_its_patches(qwen):
-    processor, adapter, _ = qwen
-    data, text = media.clip(90, 336, 448), f"{models.A_VIDEO} shows?"
-    ours, theirs = (
-        process(processor, **adapter.request(text, videos=[data])),
-        process(processor, text=text, video_data=[data]),
-    )
-    patches = [torch.cat([item.feature for item in each.mm_items]) for each in (ours, theirs)]
-    assert torch.equal(patches[0].to(patches[1].dtype), patches[1])
-    assert ours.mrope_positions.shape == (3, len(ours.input_ids))
+def assert_video_is_sglangs(processor, adapter, video):
+    text = f"{models.A_VIDEO} shows?"
+    ours = process(processor, **adapter.request(text, videos=[video]))
+    assert_same(ours, process(processor, text=text, video_data=[video]), is_cast=True)
+
+
+@pytest.mark.parametrize("shape", [(4, 1080, 1920), (90, 48, 64), (30, 336, 448)], ids=["shrunk", "grown", "kept"])
+def test_a_video_gives_sglangs_own_request_whatever_its_first_resize_does(qwen, shape):
+    assert_video_is_sglangs(*qwen[:2], media.clip(*shape))
+
+
+def test_frames_that_are_decoded_already_have_no_first_resize(model, client):
+    frames, folder = np.stack([*media.moving_frames(4)]), model("qwen2_5_vl")
+    assert_video_is_sglangs(load_processor(folder), QwenAdapter(folder, client), frames)
+
+
+@pytest.mark.parametrize("name", models.QWEN)
+def test_the_adapter_follows_the_engines_mm_process_config(model, client, name):
+    size = {"shortest_edge": 2048, "longest_edge": 30_000}
+    config = {"image": {"size": size}, "video": {"fps": 4, "max_pixels": 20_000, "size": size}}
+    processor = load_processor(model(name), mm_process_config=config)
+    adapter = QwenAdapter(model(name), client, mm_process_config=config)
+    assert_video_is_sglangs(processor, adapter, media.clip(60, 180, 320))
+    ours = process(processor, **adapter.request(models.AN_IMAGE, [JPEG]))
+    assert_same(ours, process(processor, text=models.AN_IMAGE, image_data=[JPEG]), is_cast=True)
+
+
+def test_the_adapter_has_sglangs_own_limit_for_qwen2_vl(client, tmp_path):
+    folder, picture = models.qwen(tmp_path, "qwen2_vl"), media.encode(vectors.picture(1080, 1920), "JPEG")
+    settings = json.loads((folder / models.IMAGE).read_text())
+    size = {"shortest_edge": settings.pop("min_pixels"), "longest_edge": settings.pop("max_pixels")}
+    (folder / models.IMAGE).write_text(json.dumps(settings | {"size": size}))
+    processor = load_processor(folder)
+    ours = process(processor, **QwenAdapter(folder, client).request(models.AN_IMAGE, [picture]))
+    assert_same(ours, process(processor, text=models.AN_IMAGE, image_data=[picture]), is_cast=True)
+
+
+def test_a_budget_of_tokens_holds_after_the_first_resize(model, client):
+    request = QwenAdapter(model("qwen2_vl"), client, max_tokens=40).request(models.A_VIDEO, videos=[media.clip()])
+    assert 20 < request["input_ids"].count(262) <= 40
 
 
 def test_images_and_videos_in_one_request_each_get_their_tokens(qwen):
@@ -124,16 +111,6 @@ def test_images_and_videos_in_one_request_each_get_their_tokens(qwen):
         assert {found.input_ids[place] for place in places} == {261 if item.is_image() else 262}
     assert sum(len(item.feature) for item in found.mm_items) // 4 == sum(token > 260 for token in found.input_ids)
     assert found.mrope_positions.shape == (3, len(found.input_ids))
-
-
-def test_the_manuals_python_reaches_the_scheduler(server, model, tmp_path, monkeypatch):
-    snippets.fill(tmp_path, model)
-    monkeypatch.chdir(tmp_path)
-    processor = load_processor(model("qwen2_5_vl"))
-    engine = types.SimpleNamespace(generate=lambda **fields: process(processor, **fields))
-    names = snippets.run_python("sglang", server.address, engine=engine)
-    theirs = process(processor, text=names["prompt"], image_data=[(tmp_path / "cat.jpg").read_bytes()])
-    assert_same(names["output"], theirs)
 
 
 def test_raw_patches_are_refused(model):
@@ -155,11 +132,12 @@ def inkling(tmp_path, monkeypatch):
     return lambda package=None: load_processor(tmp_path, package, skip_tokenizer_init=True, disable_radix_cache=True)
 
 
-@pytest.mark.parametrize("where", ["service", "in process", "ready"])
+@pytest.mark.parametrize("where", ["service", "no package", "in process", "ready"])
 def test_the_inkling_package_equals_sglangs_python_processor(inkling, server, client, monkeypatch, where):
-    if where == "service":
+    own = inkling()
+    if where in ("service", "no package"):
         monkeypatch.setenv("PATCHWIRE_SERVER", server.address)
-    own, ours = inkling(), inkling(PACKAGE)
+    ours = inkling(None if where == "no package" else PACKAGE)
     assert type(ours).__module__.startswith(PACKAGE)
     every = list(engine_media.images())
     for images in (*([each] for each in every), every[:3]):
@@ -170,13 +148,23 @@ def test_the_inkling_package_equals_sglangs_python_processor(inkling, server, cl
         assert_same(process(ours, input_ids=ids, image_data=given), process(own, input_ids=ids, image_data=images))
 
 
-def test_the_manuals_variables_load_the_package(inkling, own_server, monkeypatch):
-    *exports, _ = snippets.commands("sglang")
-    for line in exports:
-        monkeypatch.setenv(*snippets.on_loopback(line, own_server.address).removeprefix("export ").split("="))
-    processor = inkling(envs.SGLANG_EXTERNAL_MM_PROCESSOR_PACKAGE.get())
-    assert type(processor).__module__.startswith(PACKAGE)
-    assert len(process(processor, input_ids=[9], image_data=[JPEG]).mm_items) == 1
+def test_without_its_server_inkling_has_the_same_patches_from_sglang(inkling, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, PACKAGE)
+    own, request = inkling(), {"input_ids": [9], "image_data": [JPEG]}
+    monkeypatch.setenv("PATCHWIRE_SERVER", f"unix:{tmp_path}/gone")
+    ours = inkling(PACKAGE)
+    for _ in range(2):
+        assert_same(process(ours, **request), process(own, **request))
+    started, left = (record.getMessage() for record in caplog.records if record.name == PACKAGE)
+    assert started.startswith("patchwire processes this model's images")
+    assert "until its server answers" in left
+
+
+def test_a_recipe_of_the_users_has_no_path_in_sglang_to_fall_back_on(inkling, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHWIRE_SERVER", f"unix:{tmp_path}/gone")
+    monkeypatch.setenv("PATCHWIRE_RECIPE", "inkling")
+    with pytest.raises(HTTPException, match=r"503.*PATCHWIRE_RECIPE"):
+        process(inkling(), input_ids=[9], image_data=[JPEG])
 
 
 def test_without_the_package_inkling_takes_no_ready_patches(inkling, client):

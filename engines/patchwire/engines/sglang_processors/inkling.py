@@ -10,22 +10,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from sglang.srt.multimodal.inkling.image_processing import _load_image_bytes
+from sglang.srt.multimodal.inkling.image_processing import InklingImageProcessor, _load_image_bytes
 from sglang.srt.multimodal.processors.inkling import InklingMultimodalProcessor
 
 from patchwire import recipes
-from patchwire.client import Client
-from patchwire.engines._calls import process_all
 from patchwire.engines.sglang import inkling_recipe
+from patchwire.engines.sglang_processors._service import Service, log
 from patchwire.errors import InvalidArgument
 
 _PATCHES = "vision_patches_bthwc"
-_TIMEOUT_SECONDS = 120.0
 
 
 class PatchwireInklingProcessor(InklingMultimodalProcessor):  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self.use_patchwire()
+
+    def use_patchwire(self) -> None:
         self.inkling_processor.image_processor = _Patches(self.inkling_processor.image_processor.patch_size)
 
     async def process_mm_data_async(self, *args: Any, **kwargs: Any) -> Any:
@@ -35,19 +36,22 @@ class PatchwireInklingProcessor(InklingMultimodalProcessor):  # type: ignore[mis
 
 class _Patches:
     def __init__(self, patch_size: int) -> None:
-        self.patch_size = patch_size
-        address, named = os.environ.get("PATCHWIRE_SERVER"), os.environ.get("PATCHWIRE_RECIPE")
+        self.patch_size, named = patch_size, os.environ.get("PATCHWIRE_RECIPE")
         self._recipe = recipes.resolve(named) if named else inkling_recipe(patch_size)
         if self._recipe.layout != recipes.Patches(patch_size):
             message = f"PATCHWIRE_RECIPE is {named}, but the model takes Inkling patches of {patch_size} pixels"
             raise InvalidArgument(message, "INVALID_RECIPE")
-        self._client = Client(address) if address else None
+        # SGLang's own path cannot follow another recipe.
+        self._service, self._own = Service(can_fall_back=not named), InklingImageProcessor(patch_size)
+        rule = f"the recipe {named}" if named else "as SGLang's Python processor does"
+        log.info(f"patchwire processes this model's images ({rule}) {self._service.connect()}")
 
     def preprocess(self, images: Sequence[Any], **_: object) -> dict[str, Any]:
         # SGLang's loader stays in charge of which paths a request may name.
         files = [_load_image_bytes(image) for image in images if not isinstance(image, Mapping)]
-        made = iter(process_all(self._client, files, self._recipe, _TIMEOUT_SECONDS))
-        parts = [self._ready(each) if isinstance(each, Mapping) else next(made).to_torch()[_PATCHES] for each in images]
+        results = self._service.process(files, self._recipe) if files else []
+        made = (self._own.preprocess(file) for file in files) if results is None else (r.to_torch() for r in results)
+        parts = [self._ready(each) if isinstance(each, Mapping) else next(made)[_PATCHES] for each in images]
         counts = [len(part) for part in parts]
         return {
             _PATCHES: parts[0] if len(parts) == 1 else torch.cat(parts),

@@ -1,0 +1,78 @@
+"""Calls patchwire for SGLang, and decides what a failure means."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from fastapi import HTTPException
+
+from patchwire.engines import _environment
+from patchwire.engines._calls import process_all
+from patchwire.errors import PatchwireError
+from patchwire.internal.inputs import Media
+from patchwire.recipes import Recipe
+from patchwire.results import Result
+
+log = logging.getLogger(__package__)
+
+_TIMEOUT_SECONDS = 120.0
+_MAX_CALLS = 64
+# SGLang may take such media, and names the cause where it does not.
+_LEFT_TO_SGLANG = ("UNSUPPORTED_FORMAT", "UNSUPPORTED_SHAPE", "WRONG_MEDIA_KIND", "LIMIT_EXCEEDED")
+
+
+class Service:
+    def __init__(self, can_fall_back: bool = True) -> None:
+        self.address, self._can_fall_back = _environment.address(), can_fall_back
+        self._threads = ThreadPoolExecutor(_MAX_CALLS if self.address else os.cpu_count(), "patchwire-sglang")
+        self._reported: set[str] = set()
+        self._is_out = False
+
+    def connect(self) -> str:
+        """Starts a private server before any request waits for it. Gives the place of the work, in words."""
+        if not self.address:
+            return "in SGLang's process"
+        try:
+            client = _environment.shared_client()
+        except PatchwireError as error:
+            return f"at {self.address}, which is not usable yet ({error})"
+        return (
+            f"at {self.address}" if client.server_pid is None else f"in a private server, process {client.server_pid}"
+        )
+
+    async def process_async(self, items: Sequence[Media], recipe: Recipe) -> list[Result] | None:
+        return await asyncio.wrap_future(self._threads.submit(self.process, items, recipe))
+
+    def process(self, items: Sequence[Media], recipe: Recipe) -> list[Result] | None:
+        """None where SGLang is to do the work. Bad media raises a ValueError, which SGLang answers with 400."""
+        try:
+            client = _environment.shared_client() if self.address else None
+            results = process_all(client, items, recipe, _TIMEOUT_SECONDS)
+        except PatchwireError as error:
+            if _environment.is_outage(error):
+                self._report_outage(error)
+            elif error.reason in _LEFT_TO_SGLANG and self._can_fall_back:
+                self.leave(error.reason, error)
+            else:
+                raise
+            return None
+        if self._is_out:
+            self._is_out = False
+            log.info("patchwire is at work again")
+        return results
+
+    def leave(self, kind: str, cause: object) -> None:
+        """Logs the first request of each kind that takes SGLang's own path."""
+        if kind not in self._reported:
+            self._reported.add(kind)
+            log.warning(f"patchwire leaves a request, and others like it, to SGLang: {cause}")
+
+    def _report_outage(self, error: PatchwireError) -> None:
+        if _environment.is_required() or not self._can_fall_back:
+            variable = "PATCHWIRE_REQUIRED" if self._can_fall_back else "PATCHWIRE_RECIPE"
+            raise HTTPException(503, f"patchwire failed, and {variable} rules out SGLang's path: {error}") from error
+        was_out, self._is_out = self._is_out, True
+        if not was_out:
+            log.warning(f"patchwire leaves requests to SGLang until its server answers: {error}")

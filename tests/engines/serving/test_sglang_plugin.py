@@ -1,0 +1,339 @@
+"""The requests that SGLang's processors make, with the plugin and without. Run: make test-sglang."""
+
+import asyncio
+import base64
+import functools
+import logging
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from fastapi import HTTPException
+from PIL import Image
+from sglang.srt.multimodal import media_budget, media_io
+from sglang.srt.multimodal.media_io import ImageData
+from sglang.srt.utils.video_decoder import VideoDecoderWrapper
+
+from patchwire import preprocessing
+from patchwire.engines import sglang_processors
+from patchwire.engines.sglang_processors import _stand_ins
+from patchwire.errors import InvalidArgument
+from patchwire.recipes import Decode
+from tests.support import engine_media, media, models, sglang_models, vectors
+from tests.support.families import ROWS
+from tests.support.families.drawing import any_size, as_tensors, noise
+from tests.support.servers import METRICS, calls, serve
+from tests.support.sglang import PACKAGE, assert_same, load_processor, process, process_async
+
+pytestmark = pytest.mark.timeout(600)
+
+IMAGES = list(engine_media.images())
+JPEG, CLIP = IMAGES[0], media.clip(90, 90, 160)
+PICTURE, VIDEO = {"text": models.AN_IMAGE, "image_data": [JPEG]}, {"text": models.A_VIDEO, "video_data": [CLIP]}
+
+
+@pytest.fixture(scope="module")
+def service():
+    with serve(*METRICS) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def folder(model, tmp_path_factory):
+    parent = tmp_path_factory.mktemp("families")
+    return functools.cache(lambda name: model(name) if name in models.QWEN else sglang_models.folder(parent, name))
+
+
+@pytest.fixture
+def lines(caplog):
+    caplog.set_level(logging.INFO, PACKAGE)
+    return lambda: [record.getMessage() for record in caplog.records if record.name == PACKAGE]
+
+
+@pytest.fixture
+def both(folder, service, monkeypatch, lines):
+    """Gives a model's processor with the plugin, and without."""
+
+    def load(name, address=service.address, **arguments):
+        monkeypatch.delenv("PATCHWIRE_SERVER", raising=False)
+        own = load_processor(folder(name), **arguments)
+        monkeypatch.setenv("PATCHWIRE_SERVER", address)
+        return load_processor(folder(name), **arguments), own
+
+    return load
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """Holds a request to SGLang's own, with SGLang's decoders out of the plugin's reach."""
+
+    def forbidden(*_, **__):
+        pytest.fail("SGLang decoded the media itself")
+
+    def check(processors, **fields):
+        ours, own = processors
+        expected = process(own, **fields)
+        with monkeypatch.context() as patch:
+            patch.setattr(media_io, "_load_image", forbidden)
+            patch.setattr(VideoDecoderWrapper, "__init__", forbidden)
+            assert_same(process(ours, **fields), expected)
+
+    return check
+
+
+def same(processors, **fields):
+    assert_same(*(process(each, **fields) for each in processors))
+
+
+@pytest.mark.parametrize("backend", ["torchvision", "pil"])
+@pytest.mark.parametrize("name", [*models.QWEN, *sglang_models.EVERY])
+def test_pictures_give_sglangs_own_request(both, compare, lines, name, backend):
+    arguments = {"model_impl": "transformers"} if name in sglang_models.BY_TRANSFORMERS else {}
+    processors = both(name, image_processor_backend=backend, **arguments)
+    (line,) = lines()
+    assert line.startswith("patchwire processes this model's images")
+    placeholder = models.AN_IMAGE if name in models.QWEN else sglang_models.EVERY[name].placeholder
+    every = [each for each in IMAGES if not (name.startswith("glm") and each is IMAGES[2])]
+    every.append(media.encode(vectors.picture(700, 410), "WEBP"))
+    for images in (*([each] for each in every), every[:3]):
+        compare(processors, text=f"Look: {' and '.join([placeholder] * len(images))}.", image_data=images)
+
+
+def differences(name, count=40):
+    """Seeded settings and sizes at which the plugin's recipe does not give the installed processor's tensors."""
+    random, compared = np.random.default_rng(len(name)), 0
+    for number in range(count):
+        settings = ROWS[name.removesuffix("Pil")].draw(random) if number else {}
+        pictures = [noise(random, *any_size(random)) for _ in range(random.choice([1, 1, 3]))]
+        try:
+            processor = getattr(transformers, name)(**settings)
+            expected = as_tensors(processor([*map(Image.fromarray, pictures)], return_tensors="pt"))
+        except Exception:  # It has many ways to refuse.
+            continue
+        try:
+            recipe = _stand_ins.recipe_of(processor, {}, Decode(), None)
+            ours = _stand_ins._joined(recipe, [preprocessing.process(each, recipe) for each in pictures])
+        except InvalidArgument:
+            continue  # SGLang's own path takes it.
+        compared += 1
+        if not all(key in ours and torch.equal(ours[key], each) for key, each in expected.items()):
+            yield settings, [each.shape for each in pictures]
+    assert compared > count / 4
+
+
+@pytest.mark.parametrize("name", [name for name in ROWS if hasattr(transformers, name)])
+def test_a_family_is_used_only_if_it_equals_sglangs_transformers(name, monkeypatch):
+    is_refused = name in _stand_ins.CHANGED_SINCE
+    monkeypatch.setattr(_stand_ins, "CHANGED_SINCE", ())
+    backends = [each for each in (name, f"{name}Pil") if hasattr(transformers, each)]
+    found = [difference for each in backends for difference in differences(each)]
+    assert bool(found) == is_refused, found[:3]
+
+
+def test_every_way_to_name_a_file_is_sglangs(both, compare, tmp_path):
+    processors = both("qwen2_5_vl", allow_local_media_files=True)
+    for fields, kind, data in ((PICTURE, "image", JPEG), (VIDEO, "video", CLIP)):
+        (path := tmp_path / kind).write_bytes(data)
+        text = base64.b64encode(data).decode()
+        for name in (str(path), path.as_uri(), text, f"data:{kind}/any;base64,{text}"):
+            compare(processors, **fields | {f"{kind}_data": [name]})
+    compare(processors, **PICTURE | {"image_data": [ImageData(base64.b64encode(JPEG).decode())]})
+
+
+@pytest.mark.parametrize("kind", ["image", "video"])
+def test_a_file_outside_the_allowed_folders_is_refused_as_sglang_refuses_it(both, tmp_path, kind):
+    (tmp_path / "allowed").mkdir()
+    (path := tmp_path / "other").write_bytes({"image": JPEG, "video": CLIP}[kind])
+    allowed = {"allow_local_media_files": True, "allowed_local_media_paths": [str(tmp_path / "allowed")]}
+    messages = set()
+    for processor in both("qwen2_vl", **allowed):
+        with pytest.raises(ValueError, match="while loading") as refusal:
+            process(processor, **{"image": PICTURE, "video": VIDEO}[kind] | {f"{kind}_data": [path.as_uri()]})
+        messages.add(str(refusal.value))
+    assert len(messages) == 1
+
+
+@pytest.mark.parametrize("name", models.QWEN)
+def test_videos_give_sglangs_own_request(both, compare, name):
+    processors = both(name, mm_process_config={"video": {"min_pixels": 6000}})
+    for data in engine_media.videos():
+        compare(processors, **VIDEO | {"video_data": [data]})
+    text = f"{models.A_VIDEO} {models.AN_IMAGE} {models.A_VIDEO}"
+    compare(processors, text=text, image_data=[JPEG], video_data=[CLIP, media.clip(30)])
+
+
+@pytest.mark.parametrize("name", models.QWEN)
+def test_a_video_that_sglang_shrinks_or_grows_first_gives_its_request(both, compare, name):
+    processors = both(name)
+    for size in ((1080, 1920), (48, 64), (336, 448)):
+        compare(processors, **VIDEO | {"video_data": [media.clip(4, *size)]})
+
+
+def test_a_turned_video_gives_sglangs_request(both, compare, tmp_path):
+    (tmp_path / "plain.mp4").write_bytes(CLIP)
+    command = [shutil.which("ffmpeg"), "-v", "error", "-i", "plain.mp4", "-c", "copy", "-metadata:s:v", "rotate=90"]
+    subprocess.run([*command, "turned.mp4"], cwd=tmp_path, check=True)
+    compare(both("qwen2_vl"), **VIDEO | {"video_data": [(tmp_path / "turned.mp4").read_bytes()]})
+
+
+@pytest.mark.parametrize("name", ["qwen2_5_vl", "qwen3_vl"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"mm_process_config": {"image": {"min_pixels": 3136, "max_pixels": 20_000}, "video": {"max_pixels": 9000}}},
+        {"mm_process_config": {"image": {"size": {"shortest_edge": 2048, "longest_edge": 9000}}, "video": {"fps": 5}}},
+        {"mm_process_config": {"image": {"resample": 2}, "video": {"nframes": 7, "resample": 2}}},
+        {"mm_process_config": {"video": {"min_pixels": 784, "total_pixels": 3e4, "min_frames": 9, "max_frames": 11}}},
+        {"mm_process_config": {"video": {"resized_height": 100, "resized_width": 70, "max_frames": 5}}},
+        {"mm_process_config": {"video": {"size": {"shortest_edge": 2048, "longest_edge": 60_000}}}},
+        {"dtype": "float16", "mm_preprocess_cache_size_mb": 16},
+        {"dtype": "float32", "mm_processor_worker_num": 1},
+    ],
+    ids=["pixels", "size", "count", "total", "exact", "video size", "cache", "one worker"],
+)
+def test_the_engines_settings_are_followed(both, compare, name, arguments):
+    processors = both(name, **arguments)
+    for fields in (PICTURE, VIDEO, PICTURE):
+        compare(processors, **fields)
+
+
+def test_a_setting_that_a_processor_adds_to_its_call_is_followed(both, compare):
+    crops = {"do_pan_and_scan": True, "pan_and_scan_min_crop_size": 40}
+    compare(both("gemma3", mm_process_config={"image": crops}), text="<start_of_image>", image_data=[JPEG])
+
+
+@pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl"])
+def test_a_prompt_of_token_ids_gives_sglangs_request(both, compare, name):
+    compare(both(name), input_ids=[65, 259, 261, 260, 66], image_data=[JPEG])
+
+
+def test_sglangs_cache_spares_a_second_call(both, service):
+    ours, _ = both("qwen3_vl", mm_preprocess_cache_size_mb=16)
+    before = calls(service)
+    assert_same(process(ours, **PICTURE), process(ours, **PICTURE))
+    assert calls(service) == before + 1
+
+
+def test_what_is_decoded_already_stays_with_sglang(both):
+    processors, picture = both("qwen2_vl"), Image.fromarray(vectors.picture(60, 80))
+    same(processors, text=models.AN_IMAGE * 2, image_data=[picture, JPEG])
+    same(processors, **VIDEO | {"video_data": [np.stack(list(media.moving_frames(4)))]})
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "words"),
+    [
+        ("qwen2_vl", PICTURE | {"image_data": [media.encode(vectors.picture(40, 50), "PCX")]}, "the media"),
+        ("glm4v", {"text": sglang_models.OWN["glm4v"].placeholder, "image_data": [IMAGES[2]]}, "transparent"),
+    ],
+    ids=["a format", "GLM's backgrounds"],
+)
+def test_media_that_only_sglang_handles_is_left_to_it_with_one_line(both, lines, name, fields, words):
+    processors = both(name)
+    for _ in range(2):
+        same(processors, **fields)
+    (_, line) = lines()
+    assert "leaves a request" in line
+    assert words in line
+
+
+def test_a_setting_without_an_equal_leaves_the_model_to_sglang_with_one_line(both, lines):
+    same(both("qwen2_vl", mm_process_config={"image": {"resample": 0}}), **PICTURE)
+    (line,) = lines()
+    assert line.startswith("patchwire leaves this model to SGLang: resample is 0")
+
+
+def test_a_video_setting_without_an_equal_leaves_only_videos_to_sglang(both, compare, lines):
+    processors = both("qwen2_vl", mm_process_config={"video": {"resample": 0}})
+    compare(processors, **PICTURE)
+    same(processors, **VIDEO)
+    (line,) = lines()
+    assert "leaves videos to SGLang: resample is 0" in line
+
+
+def test_another_release_of_sglang_is_left_alone_with_one_line(both, lines, monkeypatch):
+    monkeypatch.setitem(sglang_processors._VERSIONS, "sglang", "0.9.")
+    ours, own = both("qwen2_vl")
+    assert type(ours) is type(own)
+    assert lines() == ["patchwire leaves this model to SGLang: sglang is 1.0.1, and it matches only 0.9.x"]
+
+
+def test_naming_the_package_does_the_work_in_sglangs_process(folder, compare, lines, monkeypatch):
+    own = load_processor(folder("qwen2_vl"))
+    monkeypatch.setenv("SGLANG_EXTERNAL_MM_PROCESSOR_PACKAGE", PACKAGE)
+    processors = load_processor(folder("qwen2_vl"), PACKAGE), own
+    compare(processors, **PICTURE)
+    compare(processors, **VIDEO)
+    (line,) = lines()
+    assert line.endswith("in SGLang's process")
+
+
+@pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl"])
+def test_bad_media_is_the_value_error_that_sglang_answers_with_400(both, name):
+    ours, _ = both(name)
+    for fields, words in (
+        (PICTURE | {"image_data": [b"<html>"]}, "HTML"),
+        (PICTURE | {"image_data": [JPEG[: len(JPEG) // 2]]}, "cut short|truncated"),
+        (PICTURE | {"image_data": [media.png_header(50_000, 50_000)]}, "decompression bomb"),
+        (PICTURE | {"image_data": [media.encode(vectors.picture(1, 300))]}, "aspect ratio"),
+        (PICTURE | {"image_data": [CLIP]}, "cannot identify"),
+        (VIDEO | {"video_data": [b"<html>"]}, "HTML"),
+        (VIDEO | {"video_data": [media.clip(1)]}, "takes 2 frames"),
+    ):
+        with pytest.raises(ValueError, match=words):
+            process(ours, **fields)
+
+
+def test_sglangs_limit_on_decoded_bytes_holds(both, monkeypatch):
+    monkeypatch.setattr(media_budget, "MAX_DECODED_BYTES", 6 * 90 * 160 * 3 - 1)
+    for processor in both("qwen2_vl"):
+        with pytest.raises(ValueError, match="exceeds the byte budget"):
+            process(processor, **VIDEO)
+
+
+@pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl"])
+def test_without_its_server_requests_take_sglangs_path_with_one_line(both, lines, tmp_path, name):
+    processors = both(name, f"unix:{tmp_path}/gone")
+    for fields in (PICTURE, VIDEO):
+        same(processors, **fields)
+    (_, line) = lines()
+    assert line.startswith("patchwire leaves requests to SGLang until its server answers")
+
+
+def test_a_file_counts_once_against_the_requests_bytes_on_sglangs_path(both, tmp_path):
+    ours, _ = both("qwen2_vl", f"unix:{tmp_path}/gone")
+    for fields, data in ((PICTURE, JPEG), (VIDEO, CLIP)):
+        with media_budget.media_budget(len(data)) as budget:
+            process(ours, **fields)
+        assert budget.remaining == 0
+
+
+def test_a_required_server_that_is_out_is_a_503(both, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHWIRE_REQUIRED", "1")
+    ours, _ = both("qwen3_vl", f"unix:{tmp_path}/gone")
+    for fields in (PICTURE, VIDEO):
+        with pytest.raises(HTTPException, match=r"503.*PATCHWIRE_REQUIRED"):
+            process(ours, **fields)
+
+
+@pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl"])
+def test_requests_wait_side_by_side_and_the_loop_goes_on(both, name):
+    """Eight are more than SGLang has threads for processors."""
+    with serve(*METRICS) as server:
+        (ours, _), (worker,) = both(name, server.address, mm_io_worker_num=1), server.workers
+
+        async def with_the_worker_stopped():
+            worker.suspend()
+            requests = asyncio.gather(*(process_async(ours, **fields) for fields in [PICTURE, VIDEO] * 4))
+            try:
+                async with asyncio.timeout(60):
+                    while server.metrics().get("patchwire_calls_in_flight", 0) < 8:
+                        await asyncio.sleep(0.01)
+            finally:
+                worker.resume()
+            return await requests
+
+        assert len(asyncio.run(with_the_worker_stopped())) == 8

@@ -1,0 +1,66 @@
+"""SGLang's processors as its tokenizer manager loads and calls them."""
+
+import asyncio
+
+import torch
+from sglang.srt.configs.model_config import ModelConfig
+from sglang.srt.managers import multimodal_processor
+from sglang.srt.managers.io_struct import GenerateReqInput
+from sglang.srt.managers.tokenizer_manager import get_processor_wrapper
+from sglang.srt.plugins.hook_registry import HookRegistry
+from sglang.srt.runtime_context import publish
+from sglang.srt.server_args import ServerArgs
+
+from patchwire.engines import sglang_processors
+
+PACKAGE = sglang_processors.__name__
+
+
+def load_processor(folder, package=None, **arguments):
+    """With the plugin, if the environment switches it on."""
+    sglang_processors.register()
+    HookRegistry.apply_hooks()
+    server_args = ServerArgs(model_path=str(folder), device="cpu", host="127.0.0.1", **arguments)
+    publish(server_args, role="tokenizer")
+    multimodal_processor.PROCESSOR_MAPPING.clear()
+    multimodal_processor.import_processors("sglang.srt.multimodal.processors")
+    if package:
+        multimodal_processor.import_processors(package, overwrite=True)
+    config = ModelConfig.from_server_args(server_args)
+    wrapper = None if server_args.skip_tokenizer_init else get_processor_wrapper()
+    return multimodal_processor.get_mm_processor(config.hf_config, server_args, wrapper, "default", model_config=config)
+
+
+async def process_async(processor, **fields):
+    request = GenerateReqInput(**fields)
+    request.normalize_batch_and_arguments()
+    return await processor.process_mm_data_async(
+        image_data=request.image_data,
+        audio_data=None,
+        input_text=request.text or request.input_ids,
+        request_obj=request,
+    )
+
+
+def process(processor, **fields):
+    return asyncio.run(process_async(processor, **fields))
+
+
+def assert_same(ours, theirs, *, is_cast=False):
+    """All that the model sees. With `is_cast`, the features may have another dtype that rounds to theirs."""
+    assert list(ours.input_ids) == list(theirs.input_ids)
+    for mine, other in zip(ours.mm_items, theirs.mm_items, strict=True):
+        assert (mine.modality, mine.offsets) == (other.modality, other.offsets)
+        _assert_equal(mine.feature.to(other.feature.dtype) if is_cast else mine.feature, other.feature)
+        assert mine.model_specific_data.keys() == other.model_specific_data.keys()
+        for name, value in other.model_specific_data.items():
+            _assert_equal(mine.model_specific_data[name], value)
+    _assert_equal(ours.mrope_positions, theirs.mrope_positions)
+    _assert_equal(ours.token_type_ids, theirs.token_type_ids)
+
+
+def _assert_equal(ours, theirs):
+    assert type(ours) is type(theirs)
+    if isinstance(theirs, torch.Tensor):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    assert torch.equal(ours, theirs) if isinstance(theirs, torch.Tensor) else ours == theirs

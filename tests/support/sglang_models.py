@@ -1,0 +1,183 @@
+"""A folder for each family that SGLang runs: its processor with a tokenizer of single bytes, and its configuration."""
+
+import json
+from typing import NamedTuple
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, pre_tokenizers
+from tokenizers.models import BPE
+
+from tests.support import models
+
+
+class Model(NamedTuple):
+    name: str
+    """What its processor's and its architecture's names start with."""
+    image: str
+    """The image processor, less "ImageProcessor"."""
+    placeholder: str
+    tokens: dict
+    """By the tokenizer's name for each, or by the configuration's if that ends in _id or _index."""
+    settings: dict = {}  # noqa: RUF012
+    others: dict = {}  # noqa: RUF012
+    """More arguments for the processor. A string names a class to make one of."""
+    architecture: str = ""
+    config: dict = {}  # noqa: RUF012
+
+
+def _both(**tokens):
+    """Each under the tokenizer's name and the configuration's."""
+    return {f"{name}_token{suffix}": token for name, token in tokens.items() for suffix in ("", "_id", "_index")}
+
+
+_GEMMA3 = _both(boi="<start_of_image>", eoi="<end_of_image>", image="<image_soft_token>")
+_SOUND = _both(boa="<|audio>", eoa="<audio|>", audio="<|audio|>")
+_GEMMA4 = _both(boi="<|image>", eoi="<image|>", image="<|image|>", video="<|video|>") | _SOUND
+_GEMMA4_PARTS = {"feature_extractor": "Gemma4AudioFeatureExtractor", "video_processor": "Gemma4VideoProcessor"}
+_GLM = _both(image="<|image|>", video="<|video|>", image_start="<|begin_of_image|>", image_end="<|end_of_image|>")
+_GLM |= _both(video_start="<|begin_of_video|>", video_end="<|end_of_video|>")
+_GLM_IMAGE = "<|begin_of_image|><|image|><|end_of_image|>"
+_PIXTRAL = _both(image="[IMG]", image_break="[IMG_BREAK]", image_end="[IMG_END]")
+_PADDLE = _both(image="<|IMAGE_PLACEHOLDER|>", vision_start="<|IMAGE_START|>", vision_end="<|IMAGE_END|>", video="<v>")
+_SMALL = {"size": {"height": 56, "width": 56}}
+_LAYERS = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+_TINY_GEMMA = {
+    "text_config": _LAYERS | {"vocab_size": 320, "num_key_value_heads": 2, "head_dim": 64},
+    "vision_config": _LAYERS | {"image_size": 56, "patch_size": 14},
+    "mm_tokens_per_image": 4,
+}
+
+OWN = {
+    "cohere2_vision": Model(
+        "Cohere2Vision",
+        "Cohere2Vision",
+        "<image>",
+        _both(image="<image>", boi="<b>", eoi="<e>", img_line_break="<br>"),
+        _SMALL,
+    ),
+    "diffusion_gemma": Model(
+        "Gemma4", "Gemma4", "<|image|>", _GEMMA4, {}, _GEMMA4_PARTS, "DiffusionGemmaForBlockDiffusion"
+    ),
+    "gemma3": Model(
+        "Gemma3", "Gemma3", "<start_of_image>", _GEMMA3, _SMALL, {"image_seq_length": 4}, config=_TINY_GEMMA
+    ),
+    "gemma3n": Model(
+        "Gemma3n",
+        "Siglip",
+        "<image_soft_token>",
+        _GEMMA3 | _SOUND,
+        others={"feature_extractor": "Gemma3nAudioFeatureExtractor"},
+    ),
+    "gemma4": Model("Gemma4", "Gemma4", "<|image|>", _GEMMA4, others=_GEMMA4_PARTS),
+    "glm4v": Model("Glm4v", "Glm4v", _GLM_IMAGE, _GLM, others={"video_processor": "Glm4vVideoProcessor"}),
+    "glm4v_moe": Model(
+        "Glm46V",
+        "Glm46V",
+        _GLM_IMAGE,
+        _GLM,
+        others={"video_processor": "Glm46VVideoProcessor"},
+        architecture="Glm4vMoeForConditionalGeneration",
+    ),
+    "glm5_next": Model("Glm5Next", "Glm5Next", _GLM_IMAGE, _GLM, others={"video_processor": "Glm5NextVideoProcessor"}),
+    "lfm2_vl": Model("Lfm2Vl", "Lfm2Vl", "<image>", _both(image="<image>"), {"tile_size": 128, "max_image_tokens": 64}),
+    "lighton_ocr": Model(
+        "LightOnOcr",
+        "Pixtral",
+        "[IMG]",
+        _PIXTRAL,
+        architecture="LightOnOCRForConditionalGeneration",
+    ),
+    "llama4": Model("Llama4", "Llama4", "<|image|>", _both(image="<|patch|>", fake="<|image|>"), _SMALL),
+    "mistral3": Model(
+        "Pixtral",
+        "Pixtral",
+        "[IMG]",
+        _PIXTRAL,
+        {"patch_size": 14},
+        architecture="Mistral3ForConditionalGeneration",
+    ),
+    "mllama": Model("Mllama", "Mllama", "<|image|>", _both(image="<|image|>"), _SMALL),
+    "paddleocr_vl": Model(
+        "PaddleOCRVL",
+        "PaddleOCRVL",
+        "<|IMAGE_START|><|IMAGE_PLACEHOLDER|><|IMAGE_END|>",
+        _PADDLE,
+        config={"vision_config": {"tokens_per_second": 2}},
+    ),
+}
+"""By model type, those that SGLang has a processor for."""
+
+_TILES = {"size": {"longest_edge": 192}, "max_image_size": {"longest_edge": 64}}
+_PINPOINTS = {"image_grid_pinpoints": [[56, 112], [112, 56], [112, 112]]}
+BY_TRANSFORMERS = {
+    "idefics3": Model("Idefics3", "Idefics3", "<image>", _both(image="<image>"), _TILES),
+    "internvl": Model(
+        "InternVL",
+        "GotOcr2",
+        "<image>",
+        _both(context_image="<image>", image="<image>", start_image="<b>", end_image="<e>", video="<video>"),
+        _SMALL,
+        {"video_processor": "InternVLVideoProcessor"},
+    ),
+    "llava": Model("Llava", "Llava", "<image>", _both(image="<image>"), others={"patch_size": 14}),
+    "llava_next": Model(
+        "LlavaNext",
+        "LlavaNext",
+        "<image>",
+        _both(image="<image>"),
+        {"size": {"shortest_edge": 56}, "crop_size": 56, **_PINPOINTS},
+        {"patch_size": 14},
+    ),
+    "llava_onevision": Model(
+        "LlavaOnevision",
+        "LlavaOnevision",
+        "<image>",
+        _both(image="<image>", video="<video>"),
+        _SMALL | _PINPOINTS,
+        {"video_processor": "LlavaOnevisionVideoProcessor", "num_image_tokens": 16},
+    ),
+}
+"""Those that it runs with `--model-impl transformers`."""
+
+EVERY = OWN | BY_TRANSFORMERS
+
+
+def folder(parent, model_type):
+    model, path = EVERY[model_type], parent / model_type
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    core = Tokenizer(BPE({token: number for number, token in enumerate(alphabet)}, []))
+    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
+    named = {name: token for name, token in model.tokens.items() if name.endswith("_token")}
+    ends = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>"}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, extra_special_tokens=named, **ends)
+    template = "{% for message in messages %}{% for part in message.content %}{% if 'image' in part.type %}"
+    template += model.placeholder + "{% else %}{{ part.text }}{% endif %}{% endfor %}{% endfor %}"
+    tokenizer.chat_template = template
+    others = {key: getattr(transformers, it)() if isinstance(it, str) else it for key, it in model.others.items()}
+    images = getattr(transformers, f"{model.image}ImageProcessor")(**model.settings)
+    processor = getattr(transformers, f"{model.name}Processor")(image_processor=images, tokenizer=tokenizer, **others)
+    processor.save_pretrained(path)
+
+    config = transformers.AutoConfig.for_model(model_type, **model.config).to_dict()
+    config |= {name: tokenizer.convert_tokens_to_ids(token) for name, token in model.tokens.items() if name in config}
+    config |= {"architectures": [model.architecture or f"{model.name}ForConditionalGeneration"], "dtype": "bfloat16"}
+    # SGLang would put the first, which is None, in place of the model's, and needs a GPU to look at the second.
+    for name in ("architectures", "index_topk"):
+        config["text_config"].pop(name, None)
+    (path / "config.json").write_text(json.dumps(config))
+    return path
+
+
+def with_weights(parent, model_type):
+    """Random, and large enough that the picture decides the tokens."""
+    path = (models.qwen if model_type in models.QWEN else folder)(parent, model_type)
+    config = transformers.AutoConfig.from_pretrained(path)
+    config.vision_config.in_chans = 3  # SGLang reads Qwen2-VL's by this name.
+    torch.manual_seed(0)
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    for weights in model.parameters():
+        if weights.ndim > 1:
+            torch.nn.init.normal_(weights, std=0.2)
+    model.save_pretrained(path)
+    return path
