@@ -14,7 +14,7 @@ from patchwire import preprocessing, recipes
 from patchwire.cli import _model_reference, _plain_reference
 from patchwire.cli._commands import commands
 from patchwire.recipes import families
-from tests.support import media, vectors
+from tests.support import media, models, vectors
 from tests.support.servers import patchwire
 
 pytestmark = pytest.mark.slow
@@ -172,3 +172,10 @@ def test_verify_finds_every_family_equal_to_its_processor(command, name, files):
         )
     file, flags = ("clip.mp4", ["--fps", 3]) if is_video else ("plain.jpg", [])
     assert command("verify", file, "--model", folder, "--rounds", 1, *flags).verdicts == {file: "equal"}
+
+
+def test_verify_passes_what_mistral_3s_processor_does(command, files):
+    image = {"image_processor_type": "PixtralImageProcessor", "patch_size": 14, "resample": 3}
+    whole = {"processor_class": "PixtralProcessor", "patch_size": 14, "spatial_merge_size": 2}
+    folder = models.folder(files, "mistral", {models.IMAGE: image, "processor_config.json": whole})
+    assert command("verify", "plain.jpg", "--model", folder, "--rounds", 1).verdicts == {"plain.jpg": "equal"}

@@ -12,6 +12,8 @@ from patchwire.cli._recipes import Choice
 from patchwire.errors import FailedPrecondition
 from patchwire.internal import arrays, extras
 from patchwire.recipes import families
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes.pretrained import image_processor
 from patchwire.results import Plan
 
 
@@ -27,6 +29,8 @@ class ModelReference:
             self._images = transformers.AutoImageProcessor.from_pretrained(self._model, backend=backend)
         except (OSError, ValueError) as error:
             raise FailedPrecondition(f"transformers cannot load {self._model}: {error}", "NO_REFERENCE") from None
+        files = ModelFiles.read(self._model or "")
+        self._passed = image_processor(files).passed_by(files)
         self.name = f"{type(self._images).__name__} of transformers {transformers.__version__}"
 
     def __call__(self, path: Path, plan: Plan) -> dict[str, NDArray[Any]]:
@@ -38,7 +42,7 @@ class ModelReference:
             options |= {"do_rescale": False, "do_normalize": False}
         if plan.kind == "image":
             with Image.open(path) as image:
-                found = self._images(image, **options)
+                found = self._images(image, **options | self._passed)
         else:
             sampling = {"do_sample_frames": True, "fps": self._options["fps"]} if "fps" in self._options else {}
             if sampling and not families.find(type(self._videos).__name__).takes_both:  # type: ignore[attr-defined]

@@ -49,7 +49,7 @@ def from_model(default: _Default, *paths: str) -> _Default:
 
 
 def _filter_number(name: str, value: Any) -> int:
-    if not isinstance(value, int) or value not in FILTERS:
+    if not isinstance(value, int | float) or value not in FILTERS:
         raise unsupported(f"{name} is {value!r} and not 1, 2 or 3 (Lanczos, bilinear or bicubic)", "filter")
     return int(value)
 

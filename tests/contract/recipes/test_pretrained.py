@@ -82,6 +82,10 @@ def test_what_is_not_supported_is_refused_by_name(tmp_path, name, changes, words
         recipes.from_pretrained(folder)
 
 
+def test_a_whole_number_may_be_written_with_a_point(model):
+    assert recipes.from_pretrained(model("vit"), resample=2.0, size=224.0) == recipes.from_pretrained(model("vit"))
+
+
 def test_a_setting_that_transformers_ignores_can_be_dropped(model, tmp_path):
     folder = models.folder(tmp_path, "siglip", {models.IMAGE: models.FIXED_SIZE["siglip"][models.IMAGE] | {"own": 1}})
     assert recipes.from_pretrained(folder, own=None) == recipes.from_pretrained(model("siglip"))
