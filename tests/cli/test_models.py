@@ -97,7 +97,10 @@ def test_verify_names_another_pillows_resampler(command):
 
 
 def test_verify_fails_on_a_real_difference_even_in_a_turned_photo(command, monkeypatch):
-    def off_by_three(frames, recipe):
+    laid_out = _plain_reference._laid_out
+
+    def off_by_three(*arguments):
+        frames = laid_out(*arguments)
         frames[0, 0, :2, 0] ^= 3
         return frames
 
