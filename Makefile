@@ -15,7 +15,7 @@ PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
 GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test test-fast lint test-gpu test-image soak test-engines test-vllm test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release stubs install ffmpeg clean
+.PHONY: demo test test-fast lint test-gpu test-image soak test-engines test-vllm test-vllm-quick test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release benchmark-vllm stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -42,6 +42,11 @@ test-engines: test-vllm test-sglang
 test-vllm test-sglang: test-%: $(VENV)/%/.installed ffmpeg
 	$(VENV)/$*/bin/python -m pytest tests/engines/serving/test_$**.py $(PYTEST_ARGS)
 
+# One generation, and all that needs no engine.
+test-vllm-quick: $(VENV)/vllm/.installed
+	$(VENV)/vllm/bin/python -m pytest tests/engines/serving/test_vllm_plugin.py \
+		tests/engines/serving/test_vllm_serve.py::test_qwen_through_the_whole_api_and_the_death_of_the_server
+
 lint: install $(VENV)/.test $(GENERATOR)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -67,6 +72,9 @@ benchmark-families: install $(VENV)/.test
 
 benchmark-models: install $(VENV)/vllm/.installed
 	$(VENV)/vllm/bin/python -m benchmarks.models $(BENCHMARK_ARGS)
+
+benchmark-vllm: install $(VENV)/vllm/.installed
+	$(VENV)/vllm/bin/python -m benchmarks.vllm_serve $(BENCHMARK_ARGS)
 
 benchmark-videos: install $(VENV)/.benchmark ffmpeg
 	$(BIN)/python -m benchmarks.videos $(BENCHMARK_ARGS)

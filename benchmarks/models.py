@@ -14,8 +14,8 @@ from PIL import Image
 from benchmarks import harness, inputs
 from patchwire import preprocessing, recipes
 from patchwire.client import Client
-from patchwire.engines._vllm_server import decode_item
 from patchwire.engines.vllm import ServerAdapter
+from patchwire.engines.vllm._http import decode_item
 from tests.support import engines, models
 
 PEER = "transformers, default backend"
@@ -62,7 +62,7 @@ def against_transformers(
 
 def against_vllm(folder: Path, data: bytes, server: harness.Server, rounds: int) -> None:
     """Each ends with the JSON object that /inference/v1/generate takes."""
-    with engines.vllm_render(folder) as (url, _):
+    with engines.vllm_render(folder) as (url, *_):
         adapter = ServerAdapter(url, folder, Client(server.address))
         contenders = {
             "vllm launch render": lambda: engines.render(url, ("image", data)),

@@ -38,12 +38,14 @@ OUTCOMES = {
 PYTHON_RUN_BY = {
     "operations": "tests/engines/test_ray.py",
     "sglang": "tests/engines/serving/sglang_job.py",
-    "vllm": "tests/engines/serving/test_vllm.py",
+    "vllm": "tests/engines/serving/test_vllm_llm.py",
 }
 COMMANDS_RUN_BY = {
     "make demo": "tests/examples/test_examples.py",
     "make test": ".ci/run",
     "docker ": "scripts/test-image",
+    "pip install ": "tests/install/test_installs.py",
+    "PATCHWIRE_SERVER=private vllm serve": "tests/engines/serving/test_vllm_llm.py",
     "export ": "tests/engines/serving/test_sglang_engine.py",
     "python -m sglang.launch_server": "tests/support/sglang_engine.py",
 }

@@ -6,11 +6,15 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
+import urllib.error
 import urllib.request
+from collections.abc import Callable
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from tests.support.servers import free_port, wait_until
+from tests.support.servers import free_port
 
 OFFLINE_ON_THE_CPU = {
     # Empty, it also keeps vLLM from demanding a Triton that runs on the CPU.
@@ -26,38 +30,96 @@ OFFLINE_ON_THE_CPU = {
 }
 
 
+GENERATING_ON_THE_CPU = OFFLINE_ON_THE_CPU | {
+    "TRITON_INTERPRET": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_CI_ENV": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "PYTHONPATH": str(Path(__file__).parents[2]),
+}
+VLLM_ON_THE_CPU = {
+    "enforce_eager": True,
+    "dtype": "float32",
+    "max_model_len": 4096,
+    "max_num_seqs": 2,
+    "skip_mm_profiling": True,
+    "worker_cls": "tests.support.vllm_cpu.Worker",
+    "compilation_config": {"custom_ops": ["none"]},
+    "kernel_config": {"enable_jit_warmup": False},
+}
+
+
+class Refused(Exception):
+    """Its arguments are the HTTP status and the message."""
+
+
+class Vllm(NamedTuple):
+    url: str
+    process: subprocess.Popen
+    log: Callable[[], str]
+
+
+def vllm_render(model, variables=None, **arguments):
+    """`vllm launch render`, which is the API server with no engine behind it."""
+    arguments = {"mm_processor_cache_gb": 0} | arguments
+    return _vllm(["launch", "render", model], arguments, OFFLINE_ON_THE_CPU | (variables or {}))
+
+
+def vllm_serve(model, variables=None, **arguments):
+    # The worker then shares the engine's process, which spares a third import of vLLM.
+    variables = GENERATING_ON_THE_CPU | {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"} | (variables or {})
+    return _vllm(["serve", model], VLLM_ON_THE_CPU | arguments, variables)
+
+
 @contextmanager
-def vllm_render(model, *flags):
-    """Gives the URL of `vllm launch render`, and its process."""
+def _vllm(words, arguments, variables):
     port = free_port()
-    command = [Path(sys.executable).with_name("vllm"), "launch", "render", model, "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--mm-processor-cache-gb", "0", *flags]
+    command = [Path(sys.executable).with_name("vllm"), *words, "--host", "127.0.0.1", "--port", str(port)]
+    for name, value in arguments.items():
+        flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+        command += [flag] if isinstance(value, bool) else [flag, value if isinstance(value, str) else json.dumps(value)]
+    environment = os.environ | {"PATCHWIRE_SERVER": ""} | variables
     with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | OFFLINE_ON_THE_CPU) as process,
+        tempfile.TemporaryFile() as file,
+        subprocess.Popen(command, stdout=file, stderr=file, env=environment) as process,
     ):
 
-        def has_started():
-            text = os.pread(log.fileno(), 1 << 20, 0).decode()
-            assert process.poll() is None, text[-4000:]
-            return "Application startup complete" in text
+        def log():
+            return os.pread(file.fileno(), 1 << 26, 0).decode(errors="replace")
 
         try:
-            wait_until(has_started, 240)
-            yield f"http://127.0.0.1:{port}", process
+            deadline = time.monotonic() + 900
+            while "Application startup complete" not in log():
+                assert process.poll() is None, log()[-12000:]
+                assert time.monotonic() < deadline, log()[-12000:]
+                time.sleep(0.5)
+            yield Vllm(f"http://127.0.0.1:{port}", process, log)
         finally:
             process.terminate()
 
 
+def messages(*parts):
+    """Each part is text, a part of the API's, or a kind of media with its bytes or its URL."""
+    content = [{"type": "text", "text": each} if isinstance(each, str) else each for each in parts]
+    return [{"role": "user", "content": [_file(*each) if isinstance(each, tuple) else each for each in content]}]
+
+
+def post(url, body):
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    try:
+        return urllib.request.urlopen(request, timeout=300)
+    except urllib.error.HTTPError as error:
+        with error:
+            raise Refused(error.code, json.load(error)["error"]["message"]) from None
+
+
 def render(url, *parts):
-    """Each part is text, or the kind and bytes of a file."""
-    content = [{"type": "text", "text": part} if isinstance(part, str) else _file(*part) for part in parts]
-    body = json.dumps({"messages": [{"role": "user", "content": content}]}).encode()
-    request = urllib.request.Request(f"{url}/v1/chat/completions/render", body, {"Content-Type": "application/json"})
-    with urllib.request.urlopen(request, timeout=120) as response:
+    with post(f"{url}/v1/chat/completions/render", {"messages": messages(*parts)}) as response:
         return json.load(response)
 
 
 def _file(kind, data):
-    uri = f"data:{'image/png' if kind == 'image' else 'video/mp4'};base64,{base64.b64encode(data).decode()}"
-    return {"type": f"{kind}_url", f"{kind}_url": {"url": uri}}
+    if isinstance(data, bytes):
+        data = f"data:{'image/png' if kind == 'image' else 'video/mp4'};base64,{base64.b64encode(data).decode()}"
+    return {"type": f"{kind}_url", f"{kind}_url": {"url": data}}

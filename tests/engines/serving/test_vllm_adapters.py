@@ -1,27 +1,21 @@
-"""The vLLM adapters beside vLLM's own render server, request parser and input processor. Run: make test-vllm."""
+"""The vLLM adapters beside vLLM's own renderer and render server. Run: make test-vllm."""
 
-import asyncio
 import json
 import socket
 import types
 
 import pytest
 import torch
-from vllm import SamplingParams
 from vllm.config import set_current_vllm_config
-from vllm.engine.arg_utils import EngineArgs
 from vllm.entrypoints.scale_out.token_in_token_out.mm_features import extract_mm_features
 from vllm.entrypoints.scale_out.token_in_token_out.mm_serde import decode_mm_kwargs_item
-from vllm.entrypoints.scale_out.token_in_token_out.protocol import GenerateRequest
-from vllm.entrypoints.scale_out.token_in_token_out.serving import ServingTokens
 from vllm.model_executor.layers.fusion.mm_input_norm import build_mm_input_norm
-from vllm.renderers import renderer_from_config
-from vllm.v1.engine.input_processor import InputProcessor
 
 from patchwire import recipes
 from patchwire.engines.vllm import LLMAdapter, ServerAdapter
 from patchwire.errors import PatchwireError
-from tests.support import engine_media, engines, media, models, snippets, vectors
+from tests.support import engine_media, engines, media, models, vectors
+from tests.support.vllm_rendering import assert_same_input, engine_config, render, stock_renderer
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -33,23 +27,24 @@ SETUPS = {
         {"mm_processor_kwargs": {"min_pixels": 8000, "max_pixels": 30000}, "media_io_kwargs": {"video": {"fps": 5}}},
     ),
 }
-JPEG = next(engine_media.images())
-
-
-def as_flags(arguments):
-    for name, value in arguments.items():
-        flag = name.replace("_", "-")
-        yield from (
-            [f"--no-{flag}"] if value is False else [f"--{flag}", value if name == "dtype" else json.dumps(value)]
-        )
+JPEG, _, TRANSPARENT, *_ = engine_media.images()
+SIZE = {"shortest_edge": 4000, "longest_edge": 30_000}
+LIMITS = [
+    {"max_pixels": 20_000},
+    {"min_pixels": 500_000},
+    {"size": SIZE},
+    {"size": SIZE, "max_pixels": 10_000},
+    {"max_pixels": 10_000, "videos_kwargs": {"size": SIZE}},
+    {"images_kwargs": {"max_pixels": 10_000}, "max_frames": 2, "fps": 1},
+]
 
 
 @pytest.fixture(scope="module", params=SETUPS)
 def engine(request, model, client):
     name, arguments = SETUPS[request.param]
-    config = EngineArgs(str(model(name)), **arguments).create_engine_config()
+    config = engine_config(model(name), **arguments)
     options = arguments.get("mm_processor_kwargs", {}) | arguments.get("media_io_kwargs", {}).get("video", {})
-    with engines.vllm_render(model(name), *as_flags(arguments)) as (url, _):
+    with engines.vllm_render(model(name), **arguments) as (url, *_):
         yield types.SimpleNamespace(
             url=url,
             model=model(name),
@@ -119,35 +114,50 @@ def test_the_model_sees_values_that_are_normalised_once(engine, client):
     assert seen.numpy() == pytest.approx(expected, abs=2e-3)
 
 
-def test_the_engine_takes_both_forms_up_to_its_scheduler(engine):
-    prompt, files = f"{models.AN_IMAGE}{models.A_VIDEO}Hi", {"images": [JPEG], "videos": [media.clip()]}
-    body = engine.over_http.request(prompt, **files, sampling_params={"max_tokens": 3})
-    handler = ServingTokens.__new__(ServingTokens)  # Building one needs a running engine, which parsing does not use.
-    renderer = renderer_from_config(engine.config)
-    handler.model_config, handler.online_renderer = engine.config.model_config, types.SimpleNamespace(renderer=renderer)
-    parsed = asyncio.run(handler.build_engine_input(GenerateRequest.model_validate_json(json.dumps(body))))
-    processor = InputProcessor(engine.config, renderer)
-    for ready in (parsed, engine.in_process.engine_input(prompt, **files)):
-        request = processor.process_inputs("id", ready, SamplingParams(max_tokens=3), ("generate",))
-        assert [feature.modality for feature in request.mm_features] == ["image", "video"]
-        assert request.prompt_token_ids == body["token_ids"]
-        assert sum(feature.mm_position.get_num_embeds() for feature in request.mm_features) == sum(
-            token in (261, 262) for token in body["token_ids"]
-        )
-
-
-@pytest.mark.parametrize("engine", ["qwen2_5_vl"], indirect=True)
-def test_the_manuals_snippets_reach_the_scheduler(engine, server, model, tmp_path, monkeypatch):
-    snippets.fill(tmp_path, model)
-    monkeypatch.chdir(tmp_path)
-    processor = InputProcessor(engine.config, renderer_from_config(engine.config))
-    llm = types.SimpleNamespace(
-        model_config=engine.config.model_config,
-        generate=lambda ready: processor.process_inputs("id", ready, SamplingParams(max_tokens=3), ("generate",)),
+@pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *({"mm_processor_kwargs": options} for options in LIMITS),
+        {"media_io_kwargs": {"image": {"rgba_background_color": [9, 9, 200]}, "video": {"fps": 5, "max_frames": 6}}},
+    ],
+    ids=str,
+)
+def test_the_engines_limits_are_followed(model, client, name, arguments):
+    config, files = (
+        engine_config(model(name), mm_processor_cache_gb=0, **arguments),
+        [TRANSPARENT, media.clip(60, 240, 320)],
     )
-    names = snippets.run_python("vllm", server.address, llm=llm, vllm_url=engine.url)
-    assert names["outputs"].prompt_token_ids == names["body"]["token_ids"]
-    assert names["body"]["token_ids"].count(261) == 6
+    ready = LLMAdapter(config, client).engine_input(models.AN_IMAGE + models.A_VIDEO, files[:1], files[1:])
+    assert_same_input(ready, render(stock_renderer(config), *zip(("image", "video"), files, strict=True)))
+
+
+def test_a_size_with_one_key_keeps_the_models_other(model, client):
+    config = engine_config(
+        model("qwen3_vl"), mm_processor_cache_gb=0, mm_processor_kwargs={"size": {"longest_edge": 90_000}}
+    )
+    ready = LLMAdapter(config, client).engine_input(
+        models.AN_IMAGE + models.A_VIDEO, [JPEG], [media.clip(60, 240, 320)]
+    )
+    assert_same_input(ready, render(stock_renderer(config), ("image", JPEG), ("video", media.clip(60, 240, 320))))
+
+
+def test_a_servers_limits_must_be_passed_and_are_then_followed(model, client):
+    folder, clip = model("qwen3_vl"), media.clip(60, 240, 320)
+    with engines.vllm_render(folder, mm_processor_kwargs={"max_pixels": 200_000}) as (url, *_):
+        with pytest.raises(PatchwireError, match="other features of a large picture"):
+            ServerAdapter(url, folder, client)
+        with pytest.raises(PatchwireError, match="other features of a large video"):
+            ServerAdapter(url, folder, client, images_kwargs={"max_pixels": 200_000})
+        limit = {"max_pixels": 200_000}
+        for adapter in (
+            ServerAdapter(url, folder, client, **limit),
+            ServerAdapter(url, folder, client, images_kwargs=limit, video_options=limit),
+        ):
+            body, rendered = adapter.request(models.A_VIDEO, videos=[clip]), engines.render(url, ("video", clip))
+            assert comparable(body["token_ids"], body["features"]) == comparable(
+                rendered["token_ids"], rendered["features"]
+            )
 
 
 def test_a_hash_follows_the_content_and_the_recipe(engine, client):
@@ -177,6 +187,7 @@ def test_a_prompt_and_its_media_must_agree(engine):
         (models.AN_IMAGE, {"images": [media.clip()]}, "image 0 is a video"),
         (models.A_VIDEO, {"videos": [JPEG]}, "video 0 is an image"),
         (models.AN_IMAGE, {"images": JPEG}, "it must be a list"),
+        (engines.messages(("image", JPEG)), {}, "For chat messages, call apply_chat_template first"),
     ):
         with pytest.raises(PatchwireError) as caught:
             engine.over_http.request(prompt, **files)

@@ -5,7 +5,8 @@ import json
 import struct
 import urllib.error
 import urllib.request
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,18 +46,28 @@ def decode_item(text: str) -> dict[str, Any]:
     return item
 
 
-def probe_picture() -> bytes:
-    """A BMP that is small enough to be enlarged, and rough enough to show the filter."""
-    height, width = 30, 44
+def probe_picture(height: int = 30, width: int = 44) -> bytes:
+    """A BMP that is rough enough to show the filter. The width is a multiple of 4."""
     pixels = (np.arange(height * width * 3) ** 2 // 7 % 256).astype(np.uint8).tobytes()
     header = struct.pack("<2sI4xI", b"BM", 54 + len(pixels), 54) + struct.pack("<IiiHH24x", 40, width, height, 1, 24)
     return header + pixels
 
 
-def render(url: str, picture: bytes, api_key: str | None, timeout: float) -> dict[str, Any]:
-    """The item that the server itself makes of a BMP."""
-    image = {"type": "image_url", "image_url": {"url": f"data:image/bmp;base64,{base64.b64encode(picture).decode()}"}}
-    body = json.dumps({"messages": [{"role": "user", "content": [image]}], "max_tokens": 1}).encode()
+def blank_picture(height: int, width: int) -> bytes:
+    """A PNG of few bytes, however large it is."""
+    header, rows = struct.pack(">IIB4x", width, height, 8), zlib.compress(bytes(height * (1 + width)))
+    chunks = (b"IHDR" + header, b"IDAT" + rows, b"IEND")
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def render(url: str, pictures: Sequence[bytes], api_key: str | None, timeout: float) -> dict[str, Any]:
+    """The item that the server itself makes of one picture, or of several as a video."""
+    kind = "image" if len(pictures) == 1 else "video"
+    # vLLM goes by a picture's content, and takes video/jpeg for a list of frames.
+    uri = f"data:{kind}/jpeg;base64,{','.join(base64.b64encode(each).decode() for each in pictures)}"
+    part = {"type": f"{kind}_url", f"{kind}_url": {"url": uri}}
+    body = json.dumps({"messages": [{"role": "user", "content": [part]}], "max_tokens": 1}).encode()
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {api_key}"} if api_key else {})
     if not url.startswith(("http://", "https://")):
         raise FailedPrecondition(f"the vLLM server is {url!r}, but it must start with http://", "ENGINE_UNUSABLE")
@@ -71,7 +82,7 @@ def render(url: str, picture: bytes, api_key: str | None, timeout: float) -> dic
         raise Unavailable(f"no vLLM server answers at {url}: {error}", "ENGINE_UNAVAILABLE") from None
     else:
         try:
-            return decode_item(json.loads(reply)["features"]["kwargs_data"]["image"][0])
+            return decode_item(json.loads(reply)["features"]["kwargs_data"][kind][0])
         except (ValueError, LookupError, TypeError):
             fault = "its reply has no image features"
     raise FailedPrecondition(

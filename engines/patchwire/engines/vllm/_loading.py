@@ -1,0 +1,247 @@
+"""vLLM fetches a file and checks its limits as ever, but gets a placeholder of the right shape in place of pixels."""
+
+import hashlib
+import io
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image
+from vllm import envs
+from vllm.logger import init_logger
+from vllm.multimodal import video_decoders
+from vllm.multimodal.image import open_image
+from vllm.multimodal.media import ImageMediaIO, MediaConnector, MediaWithBytes, VideoMediaIO
+from vllm.multimodal.video import VideoBackend
+from vllm.multimodal.video_decoders.opencv import OpenCVVideoBackendMixin
+
+from patchwire.engines._environment import shared_client
+from patchwire.errors import InvalidArgument, PatchwireError
+from patchwire.internal.inputs import Payload
+from patchwire.plan import Size
+from patchwire.recipes import Decode
+from patchwire.results import Plan
+
+logger = init_logger("vllm.patchwire")
+
+deferred: ContextVar[Collection[str]] = ContextVar("deferred", default=())
+"""The modalities to leave encoded. Only a renderer that can finish the work sets it."""
+
+_IMAGE_FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+# OpenCV's tags for the 8-bit formats that it converts to RGB as PyAV does, if the height is even.
+_PIXEL_FORMATS = (b"I420", b"Y42B", b"444P", b"BGR\0")
+_DIAGNOSIS_SECONDS = 2.0
+
+
+class Mismatch(Exception):
+    """patchwire would not give what vLLM does. The message says why."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Encoded:
+    """A file that vLLM has fetched and not decoded."""
+
+    payload: Payload
+    size: Size
+    decode: Decode
+    decode_in_vllm: Callable[[], Any]
+    frames: Sequence[int] = ()
+    """Those that vLLM's loader chose. Empty for an image."""
+    frame_counts: Collection[int] = ()
+    """OpenCV numbers the frames as patchwire does if patchwire finds one of these counts."""
+
+    def check(self, plan: Plan) -> None:
+        """Raises Mismatch for what only a decode can show."""
+        if plan.source_size != self.size or (plan.kind == "video") != bool(self.frames):
+            raise Mismatch("the file's header does not describe its pixels")
+        if not self.frames:
+            return
+        if plan.warnings:
+            raise Mismatch(plan.warnings[0])
+        if plan.frame_count is not None and plan.frame_count not in self.frame_counts:
+            raise Mismatch("OpenCV counts other frames in the video than FFmpeg decodes")
+        if any("mirrored" in step and "upright" in step for step in plan.steps):
+            raise Mismatch("the video asks to be mirrored, which OpenCV ignores")
+
+
+def encoded_of(item: object) -> Encoded | None:
+    """Of a placeholder, in any of the wrappings that vLLM gives media."""
+    while isinstance(item, MediaWithBytes | tuple) and item != ():
+        item = item[0] if isinstance(item, tuple) else item.media
+    return getattr(item, "patchwire_encoded", None)
+
+
+class Connector(MediaConnector):  # type: ignore[misc]
+    def load_from_url(self, url: str, media_io: Any, **options: Any) -> Any:
+        return super().load_from_url(url, _deferring(media_io), **options)
+
+    async def load_from_url_async(self, url: str, media_io: Any, **options: Any) -> Any:
+        return await super().load_from_url_async(url, _deferring(media_io), **options)
+
+
+def _deferring(media_io: Any) -> Any:
+    modality = {ImageMediaIO: "image", VideoMediaIO: "video"}.get(type(media_io))
+    if modality not in deferred.get():
+        return media_io
+
+    def load_bytes(data: bytes) -> Any:
+        payload = Payload.of(data, f"the {modality}")
+        try:
+            return (_image if modality == "image" else _video)(media_io, payload)
+        except Mismatch as mismatch:
+            cause = str(mismatch)
+        try:
+            loaded = media_io.load_bytes(data)
+        except ValueError as error:
+            raise ValueError(f"{error}{_diagnosis(payload)}") from error
+        logger.info_once("patchwire leaves the decoding of some %ss to vLLM: %s", modality, cause)
+        return loaded
+
+    replaced = copy(media_io)
+    replaced.load_bytes = load_bytes  # Data URLs and local files come through it too.
+    return replaced
+
+
+def _diagnosis(payload: Payload) -> str:
+    """vLLM says only that it cannot open a file. patchwire can say what the file is."""
+    with suppress(PatchwireError):
+        try:
+            shared_client().plan(payload, "frames", timeout=_DIAGNOSIS_SECONDS)
+        except InvalidArgument as error:
+            return f" ({error})"
+    return ""
+
+
+class _ImagePlaceholder(Image.Image):
+    """Reading its pixels is an error, which sends the request down vLLM's own path."""
+
+    def __init__(self, encoded: Encoded) -> None:
+        super().__init__()
+        self._mode, self._size = "RGB", (encoded.size.width, encoded.size.height)
+        self.patchwire_encoded = encoded
+
+    def load(self) -> Any:
+        raise Mismatch("vLLM reads this model's pixels itself")
+
+
+def _image(media_io: Any, payload: Payload) -> Any:
+    if media_io.image_mode != "RGB" or media_io.image_backend != "pil":
+        raise Mismatch("media_io_kwargs has an image_mode or an image_backend")
+    try:
+        image = open_image(payload.open())
+        # A PNG's own getexif decodes it. EXIF that follows the pixels is found by `Encoded.check`.
+        is_turned = image.format != "TIFF" and Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) > 4
+    except Exception:
+        raise Mismatch("the header cannot be read") from None
+    pixels = image.width * image.height
+    if image.format not in _IMAGE_FORMATS or 0 < envs.VLLM_MAX_IMAGE_PIXELS < pixels:
+        raise Mismatch(f"patchwire does not read {image.format}")
+    if "transparency" in image.info and image.mode != "P":
+        raise Mismatch("Pillow has its own reading of a colour key")
+    if media_io.decoded_budget is not None:
+        media_io.decoded_budget.charge(pixels * 4)
+
+    unbudgeted = copy(media_io)
+    unbudgeted.decoded_budget = None
+    encoded = Encoded(
+        payload,
+        Size(*image.size) if is_turned else Size(image.height, image.width),
+        Decode(scale_16_bit=False, background=media_io.rgba_background_color if image.has_transparency_data else None),
+        partial(unbudgeted.load_bytes, payload.content),
+    )
+    io_config = media_io._io_config(image.mode != "RGB" or image.has_transparency_data)
+    return MediaWithBytes(_ImagePlaceholder(encoded), payload.content, io_config)
+
+
+def _video(media_io: Any, payload: Payload) -> Any:
+    if not isinstance(media_io.video_loader, VideoBackend):
+        raise Mismatch(f"the loader is {type(media_io.video_loader).__name__}")
+    choosing, unbudgeted = copy(media_io), copy(media_io)
+    loader: type = type(media_io.video_loader)
+    choosing.video_loader, unbudgeted.image_io = _without_decoding(loader), None
+    try:
+        frames, metadata = choosing.load_bytes(payload.content).media
+    except TypeError:
+        raise Mismatch(f"{loader.__name__} reads the frames itself") from None
+    frames.patchwire_encoded = Encoded(
+        payload,
+        Size(*frames.shape[1:3]),
+        Decode(),
+        partial(unbudgeted.load_bytes, payload.content),
+        metadata["frames_indices"],
+        (metadata.pop("packet_count"), metadata["total_num_frames"]),
+    )
+    # vLLM hashes the frames where they are fewer bytes than the file.
+    hashed = payload.content if frames.nbytes >= payload.size else hashlib.sha256(payload.read()).digest()
+    return MediaWithBytes((frames, metadata), hashed)
+
+
+@cache
+def _without_decoding(loader: type) -> type:
+    """A model's loader has its defaults and its choice of frames, and leaves the decoding to its base class."""
+    return _HeaderLoader if loader is VideoBackend else type(loader.__name__, (loader, _HeaderLoader), {})
+
+
+class _HeaderLoader(VideoBackend):  # type: ignore[misc]
+    @classmethod
+    def load_bytes(
+        cls,
+        data: bytes,
+        num_frames: int = -1,
+        fps: float = -1,
+        max_duration: float = 300,
+        frame_recovery: bool = False,
+        *,
+        backend: str = "opencv",
+        **options: Any,
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
+        """The frames are a meta tensor, which has a shape and cannot be read."""
+        if backend != "opencv" or frame_recovery:
+            raise Mismatch("media_io_kwargs has a backend or frame_recovery")
+        sampling, _ = video_decoders.resolve_video_backend_kwargs(backend, options)
+        size, source, packet_count = _read_header(data)
+        video_decoders.check_frame_pixel_limit(size.width, size.height)
+        source, target = cls._prepare_source(source), video_decoders.VideoTargetMetadata(num_frames, fps, max_duration)
+        chosen = sorted(set(cls.compute_frames_index_to_sample(source=source, target=target, **sampling)))
+        if not chosen or chosen[-1] >= packet_count:
+            raise Mismatch("the header promises more frames than the video has")
+        video_decoders.charge_sampled_frames(len(chosen), size.width, size.height)
+        metadata = cls.create_hf_metadata(source, chosen, f"{backend}{cls._sampling_suffix}")
+        frames = torch.empty((len(chosen), *size, 3), dtype=torch.uint8, device="meta")
+        return frames, metadata | {"packet_count": packet_count}
+
+
+def _read_header(data: bytes) -> tuple[Size, Any, int]:
+    """The upright size, vLLM's count and rate of frames, and the number of packets."""
+    import cv2
+
+    file = io.BytesIO(data)  # OpenCV takes no reference to it.
+    packets = cv2.VideoCapture(file, OpenCVVideoBackendMixin.get_cv2_video_api(), [cv2.CAP_PROP_FORMAT, -1])
+    try:
+        if not packets.isOpened():
+            raise Mismatch("the header cannot be read")
+        count, rate = int(packets.get(cv2.CAP_PROP_FRAME_COUNT)), packets.get(cv2.CAP_PROP_FPS)
+        height, width = (int(packets.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
+        pixel_format = int(packets.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)).to_bytes(8, "little", signed=True)[:4]
+        if pixel_format not in _PIXEL_FORMATS or height % 2:
+            raise Mismatch("OpenCV gives other colours for more than 8 bits, or for an odd height")
+        size = Size(width, height) if packets.get(cv2.CAP_PROP_ORIENTATION_META) % 180 else Size(height, width)
+        milliseconds = []
+        while packets.grab():
+            milliseconds.append(packets.get(cv2.CAP_PROP_POS_MSEC))
+    finally:
+        packets.release()
+    # vLLM tests the header's count by decoding the video's end. With a frame on every tick it can only find it right.
+    if (
+        rate > 0
+        and len(milliseconds) == count
+        and np.array_equal(np.rint(np.sort(milliseconds) * rate / 1000), range(count))
+    ):
+        return size, video_decoders.VideoSourceMetadata(count, rate, count / rate), count
+    return size, OpenCVVideoBackendMixin.get_video_metadata(data), len(milliseconds)

@@ -1,0 +1,221 @@
+"""Stands in for `preprocess` in transformers' image and video processors.
+
+All around it is vLLM's own code: the options, the hashes and caches, and the growing of the prompt.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from typing import Any
+
+import numpy as np
+import torch
+from blake3 import blake3
+from PIL import Image
+from transformers import BatchFeature
+from transformers.video_utils import make_batched_metadata, make_batched_videos
+
+from patchwire import prompts
+from patchwire.engines._environment import shared_client
+from patchwire.engines.vllm._loading import Encoded, Mismatch, encoded_of
+from patchwire.errors import InvalidArgument, Unavailable
+from patchwire.recipes import FrameSampling, Recipe, families
+from patchwire.recipes.model_files import ModelFiles
+from patchwire.results import Result
+
+_TIMEOUT_SECONDS = {"image": 30.0, "video": 120.0}
+_SAMPLING = ("do_sample_frames", "fps", "num_frames", "video_metadata")
+_NO_FILES = ModelFiles.of({})
+
+_threads = ThreadPoolExecutor(64, thread_name_prefix="patchwire-vllm")
+
+
+class Interrupt(BaseException):
+    """Leaves vLLM's processor, which would wrap any Exception. With no cause, calls are still in flight."""
+
+
+@dataclass(slots=True)
+class Rendering:
+    """One prompt's calls to patchwire. They outlast an attempt that is interrupted to wait for them."""
+
+    may_block: bool
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+    """The modalities that patchwire takes, each with the dtype for its floats."""
+    has_decoded_video: bool = False
+    uncached: Sequence[Encoded] = ()
+    """The prompt's files that vLLM's cache lacks."""
+    calls: dict[tuple[Hashable, Recipe], "Future[Result]"] = field(default_factory=dict)
+
+    def start(self, media: Encoded | Any, recipe: Recipe) -> "Future[Result]":
+        """`media` is a file, or pixels."""
+        key: Hashable = media
+        if isinstance(media, Encoded):
+            recipe = replace(recipe, decode=media.decode)
+        elif self.may_block:
+            key = object()
+        else:
+            key = media.shape, blake3(media.reshape(-1).data).digest()  # vLLM copies pictures for each attempt.
+        if (key, recipe) not in self.calls:
+            self.calls[key, recipe] = _threads.submit(_process, media, recipe)
+        return self.calls[key, recipe]
+
+    def results(self, calls: Sequence["Future[Result]"]) -> list[Result]:
+        if not self.may_block and not all(call.done() for call in calls):
+            raise Interrupt
+        return [call.result() for call in calls]
+
+    def others(self, media: Sequence[object], is_video: bool) -> list[Encoded]:
+        """Some models process their files one at a time, and the rest need not wait their turn."""
+        given = {id(each) for each in media}
+        return [each for each in self.uncached if bool(each.frames) == is_video and id(each) not in given]
+
+
+current: ContextVar[Rendering | None] = ContextVar("current", default=None)
+
+
+def run(rendering: Rendering, process: Callable[[], Any]) -> Any:
+    """What `process` gives with patchwire standing in, or None if calls are in flight."""
+    token = current.set(rendering)
+    try:
+        return process()
+    except Interrupt as interrupt:
+        if interrupt.__cause__ is not None:
+            raise interrupt.__cause__ from None
+        return None
+    finally:
+        current.reset(token)
+
+
+def stand_in(processor: object, modality: str) -> None:
+    """Changes the class, since vLLM copies and rebuilds its processors. Outside a Rendering it acts as before."""
+    kind: Any = type(processor)
+    if not kind.__module__.startswith("transformers.models."):
+        raise Mismatch(f"vLLM has a processor of its own for them ({kind.__name__})")
+    if not hasattr(kind.preprocess, "patchwire_modality"):
+        kind.preprocess = _replacing(kind.preprocess, modality)
+
+
+def _replacing(original: Callable[..., Any], modality: str) -> Callable[..., Any]:
+    @wraps(original)
+    def preprocess(processor: Any, *arguments: Any, **options: Any) -> Any:
+        if (rendering := current.get()) is None or modality not in rendering.dtypes:
+            return original(processor, *arguments, **options)
+        media, *others = arguments or [options.pop(f"{modality}s")]
+        if rendering.has_decoded_video and not _has_file(media):
+            # These may be a video's frames, one to a call, and each call would cost an attempt.
+            return original(processor, media, *others, **options)
+        try:
+            if any(each is not None for each in others):
+                raise Mismatch(f"{type(processor).__name__} is given more than {modality}s")
+            settings = _settings(processor, options)
+            features = (_images if modality == "image" else _videos)(rendering, processor, media, settings)
+        except Exception as error:
+            raise Interrupt from error
+        return features
+
+    vars(preprocess)["patchwire_modality"] = modality
+    return preprocess
+
+
+def _has_file(media: object) -> bool:
+    return any(map(_has_file, media)) if isinstance(media, list | tuple) else encoded_of(media) is not None
+
+
+def _settings(processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
+    """What this call would go by, as the processor itself works it out."""
+    settings: dict[str, Any] = {name: getattr(processor, name, None) for name in processor.valid_kwargs.__annotations__}
+    for name, value in options.items():
+        if value is None and settings.get(name) and name not in _SAMPLING:
+            raise Mismatch(f"{name} is set to None")
+    settings = dict(processor._standardize_kwargs(**{**settings, **options}))
+    if str(settings.get("device") or "cpu") != "cpu":
+        raise Mismatch("the processor runs on an accelerator, which rounds in its own way")
+    if settings.get("input_data_format") not in (None, "channels_last" if processor.backend == "pil" else None):
+        raise Mismatch("input_data_format is set")
+    return settings
+
+
+def _recipe(rendering: Rendering, processor: Any, settings: Mapping[str, Any], modality: str, **parts: Any) -> Recipe:
+    name, valid = type(processor).__name__, processor.valid_kwargs.__annotations__
+    if not type(processor).__module__.startswith("transformers.models."):
+        raise Mismatch(f"{name} is not transformers' own")
+    try:
+        kind = families.find(name, modality)
+        # To transformers a switch that is None is off, and to `read` it is the default.
+        given = {key: bool(value) if key.startswith("do_") else value for key, value in settings.items()}
+        given |= {key: getattr(processor, key, None) for key in kind.own_settings() if key not in valid}
+        family = kind.read(_NO_FILES, {key: value for key, value in given.items() if key not in _SAMPLING})
+        if family.values.dtype == "float32":
+            family = replace(family, dtype=rendering.dtypes[modality])
+        return family.as_recipe(resampler="pillow" if processor.backend == "pil" else "torchvision", **parts)
+    except InvalidArgument as error:
+        raise Mismatch(str(error)) from None
+
+
+def _images(rendering: Rendering, processor: Any, images: Any, settings: dict[str, Any]) -> BatchFeature:
+    recipe = _recipe(rendering, processor, settings, "image")
+    images = images if isinstance(images, list | tuple) else [images]
+    is_nested = all(isinstance(each, list | tuple) for each in images)
+    batch = [[*map(_media, prompt)] for prompt in (images if is_nested else [images])]
+    calls = [
+        [rendering.start(media, prompts.recipe_for(recipe, len(prompt) if is_nested else 1)) for media in prompt]
+        for prompt in batch
+    ]
+    for other in rendering.others([media for prompt in batch for media in prompt], is_video=False):
+        rendering.start(other, recipe)
+    return _features(prompts.join(recipe, [*map(rendering.results, calls)]), settings)
+
+
+def _videos(rendering: Rendering, processor: Any, videos: Any, settings: dict[str, Any]) -> BatchFeature:
+    recipe = _recipe(rendering, processor, settings, "video", sampling=FrameSampling())
+    videos = make_batched_videos(videos)
+    metadata, calls = make_batched_metadata(videos, video_metadata=settings.pop("video_metadata", None)), []
+    batch = [_media(video, rank=4) for video in videos]
+    for video, media, described in zip(videos, batch, metadata, strict=True):
+        indices = np.asarray(media.frames if isinstance(media, Encoded) else range(len(video)))
+        if settings.get("do_sample_frames"):
+            described.frames_indices = processor.sample_frames(metadata=described, **settings)
+            indices = indices[np.asarray(described.frames_indices)]
+        calls.append(rendering.start(media, replace(recipe, sampling=FrameSampling(indices=indices.tolist()))))
+    for other in () if settings.get("do_sample_frames") else rendering.others(batch, is_video=True):
+        rendering.start(other, replace(recipe, sampling=FrameSampling(indices=other.frames)))
+    features = _features(prompts.join(recipe, [rendering.results(calls)]), settings)
+    if settings.get("return_metadata"):
+        features["video_metadata"] = metadata
+    return features
+
+
+def _media(item: Any, rank: int = 3) -> Encoded | Any:
+    """The file behind a placeholder, or else the pixels, with their channels last."""
+    if (encoded := encoded_of(item)) is not None:
+        return encoded
+    if isinstance(item, Image.Image) and item.mode == "RGB":
+        return np.asarray(item)
+    pixels = item.numpy() if isinstance(item, torch.Tensor) and item.is_cpu else item
+    if isinstance(pixels, np.ndarray) and pixels.dtype == np.uint8 and pixels.ndim == rank:
+        # transformers takes the first axis that could be the channels.
+        if pixels.shape[-3] == 3:
+            return np.ascontiguousarray(np.moveaxis(pixels, -3, -1))
+        if pixels.shape[-1] == 3 and pixels.shape[-3] not in (1, 4):
+            return np.ascontiguousarray(pixels)
+    raise Mismatch("the pixels are not 8-bit RGB in this process's memory")
+
+
+def _features(result: Result, settings: Mapping[str, Any]) -> BatchFeature:
+    return BatchFeature(result.to_torch(), tensor_type=settings.get("return_tensors"))
+
+
+def _process(media: Encoded | Any, recipe: Recipe) -> Result:
+    try:
+        client = shared_client()
+    except InvalidArgument as error:  # The address or the token is wrong, and not the media.
+        raise Unavailable(str(error), error.reason) from None
+    timeout = _TIMEOUT_SECONDS["image" if recipe.sampling is None else "video"]
+    result = client.process(media.payload if isinstance(media, Encoded) else media, recipe, timeout=timeout)
+    if result.fingerprint != recipe.fingerprint:
+        raise Mismatch("the patchwire server is older than this SDK, and lacks a setting")
+    if isinstance(media, Encoded):
+        media.check(result.plan)
+    return result

@@ -1,0 +1,150 @@
+"""`vllm serve` generates the same tokens and log-probabilities with the plugin as without. Run: make test-vllm."""
+
+import functools
+import http.server
+import itertools
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from tests.support import engines, media, tiny_models, vectors
+from tests.support.servers import METRICS, calls, serve, wait_until
+
+pytestmark = pytest.mark.timeout(1800)
+
+PIXELS = vectors.picture(120, 170)
+JPEG, OTHER = media.encode(PIXELS, "JPEG"), media.encode(np.full((120, 170, 3), (200, 30, 30), np.uint8))
+TRANSPARENT = media.encode(np.dstack([PIXELS, PIXELS[..., 0]]))
+CLIP, OTHER_CLIP = media.clip(60), media.video(255 - frame for frame in media.moving_frames(60))
+# With it, a request's arithmetic would depend on the requests before it.
+NO_PREFIX_CACHE = {"enable_prefix_caching": False}
+
+
+def chat(vllm, *parts, **options):
+    """Each token with its log-probability and those of its rivals, and the length of the prompt."""
+    body = {"messages": engines.messages(*parts), "max_tokens": 6, "min_tokens": 6, "temperature": 0}
+    body |= {"logprobs": True, "top_logprobs": 3, "return_tokens_as_token_ids": True, **options}
+    with engines.post(f"{vllm.url}/v1/chat/completions", body) as response:
+        if not options.get("stream"):
+            reply = json.load(response)
+            return reply["choices"][0]["logprobs"]["content"], reply["usage"]["prompt_tokens"]
+        choices = [json.loads(line[6:])["choices"][0] for line in response if line.startswith(b"data: {")]
+    return [token for choice in choices if choice.get("logprobs") for token in choice["logprobs"]["content"]], None
+
+
+def tokens(answer):
+    return [each["token"] for each in answer[0]]
+
+
+def refusal(vllm, *parts):
+    with pytest.raises(engines.Refused) as caught:
+        chat(vllm, *parts)
+    return caught.value.args
+
+
+@contextmanager
+def web_server(folder):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def test_qwen_through_the_whole_api_and_the_death_of_the_server(tmp_path):
+    """One test, since each start of vLLM takes a minute. It is the one that CI runs."""
+    folder, files = tiny_models.build(tmp_path, "qwen2_5_vl", weights=True), tmp_path / "files"
+    files.mkdir()
+    for name, data in {"cat.png": media.encode(PIXELS), "local.png": media.encode(PIXELS[::-1]), "a.mp4": CLIP}.items():
+        (files / name).write_bytes(data)
+    (tmp_path / "outside.jpg").write_bytes(JPEG)
+    arguments = {"allowed_local_media_path": str(files), "allowed_media_domains": "127.0.0.1", **NO_PREFIX_CACHE}
+    arguments["trust_request_mm_kwargs"] = True
+    traffic = [
+        ("image", media.encode(vectors.picture(60, 80, number))) if number % 2 else ("video", media.clip(20 + number))
+        for number in range(24)
+    ]
+
+    def answers(vllm):
+        return [
+            chat(vllm, ("image", JPEG), "What is this?"),
+            chat(vllm, ("image", OTHER), "What is this?"),
+            chat(
+                vllm, ("image", f"http://127.0.0.1:{port}/cat.png"), ("image", f"file://{files}/local.png"), "Compare"
+            ),
+            chat(vllm, ("video", f"http://127.0.0.1:{port}/a.mp4"), "What happens?"),
+            chat(vllm, ("video", OTHER_CLIP), "What happens?"),
+            chat(vllm, ("image", TRANSPARENT), stream=True),
+            chat(vllm, ("image", TRANSPARENT), media_io_kwargs={"image": {"rgba_background_color": [0, 0, 0]}}),
+            chat(vllm, ("image", JPEG), mm_processor_kwargs={"max_pixels": 6000}),
+            chat(vllm, ("video", CLIP), media_io_kwargs={"video": {"fps": 5}}),
+            chat(vllm, ("image", JPEG), "From vLLM's cache"),
+        ]
+
+    with web_server(files) as port:
+        with engines.vllm_serve(folder, **arguments) as vllm:
+            expected, expected_of_traffic = answers(vllm), [tokens(chat(vllm, part)) for part in traffic]
+            assert "patchwire (" not in vllm.log()
+        assert tokens(expected[0]) != tokens(expected[1])
+        assert tokens(expected[3]) != tokens(expected[4])
+
+        with (
+            serve(*METRICS) as server,
+            engines.vllm_serve(folder, {"PATCHWIRE_SERVER": server.address}, **arguments) as vllm,
+        ):
+            assert vllm.log().count("takes images in place of Qwen2VLImageProcessor; and takes videos") == 1
+            before = calls(server)
+            assert answers(vllm) == expected
+            assert calls(server) == before + 10
+
+            assert refusal(vllm, ("image", JPEG[:900]))[0] == 400
+            assert "truncated JPEG" in refusal(vllm, ("image", JPEG[:900]))[1]
+            assert "allowed-local-media-path" in refusal(vllm, ("image", f"file://{tmp_path}/outside.jpg"))[1]
+            assert "allowed domains" in refusal(vllm, ("image", f"http://localhost:{port}/cat.png"))[1]
+
+            before = calls(server)
+            with ThreadPoolExecutor(4) as threads:
+                replies = threads.map(lambda part: tokens(chat(vllm, part)), traffic)
+                wait_until(lambda: calls(server) >= before + 6, 120)
+                server.process.kill()
+                assert list(replies) == expected_of_traffic
+            assert vllm.log().count("is unavailable, so vLLM does the work") == 1
+
+
+@pytest.mark.parametrize("name", ["qwen3_vl", "llava_onevision", "internvl", "gemma3", "mistral3"])
+def test_tiny_models(name, tmp_path):
+    requests = [[("image", JPEG)], [("image", OTHER)], [("image", TRANSPARENT), "and", ("image", media.encode(PIXELS))]]
+    requests += [[("video", CLIP)], [("video", OTHER_CLIP)]] if tiny_models.takes_video(name) else []
+    assert_the_same(tiny_models.build(tmp_path, name, weights=True), requests)
+
+
+@pytest.mark.hub
+def test_smolvlms_real_weights():
+    from huggingface_hub import constants, snapshot_download
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(constants, "HF_HUB_OFFLINE", False)
+        folder = snapshot_download("HuggingFaceTB/SmolVLM-256M-Instruct", ignore_patterns=["onnx/*"])
+    red, blue = (media.encode(np.full((90, 200, 3), colour, np.uint8), "JPEG") for colour in ((255, 0, 0), (0, 0, 255)))
+    requests = [[("image", data), "What colour is this?"] for data in (red, blue, TRANSPARENT)]
+    assert_the_same(folder, requests, mm_processor_kwargs={"size": {"longest_edge": 1024}})
+
+
+def assert_the_same(folder, requests, **arguments):
+    with engines.vllm_serve(folder, **NO_PREFIX_CACHE, **arguments) as vllm:
+        expected = [chat(vllm, *parts) for parts in requests]
+    for first in range(0, len(requests) - 1, 3):
+        assert tokens(expected[first]) != tokens(expected[first + 1])
+    with serve(*METRICS) as server:
+        variables = {"PATCHWIRE_SERVER": server.address, "PATCHWIRE_REQUIRED": "1"}
+        with engines.vllm_serve(folder, variables, **NO_PREFIX_CACHE, **arguments) as vllm:
+            before = calls(server)
+            assert [chat(vllm, *parts) for parts in requests] == expected
+            assert "leaves" not in vllm.log()
+        assert calls(server) - before == sum(isinstance(part, tuple) for part in itertools.chain(*requests))
