@@ -25,7 +25,7 @@ def documents(name):
 
 @pytest.mark.parametrize("version", ["1.33", kubernetes_validate.utils.latest_version()])
 def test_the_manifests_are_valid(version):
-    every = documents("pool.yaml") + documents("sidecar.yaml")
+    every = documents("pool.yaml") + documents("sidecar.yaml") + documents("vllm.yaml")
     assert {each["kind"] for each in every} == {
         "Deployment",
         "Service",
@@ -52,6 +52,25 @@ def test_compose_reads_its_file_and_demands_a_token():
     ]
     assert (service["build"]["context"], service["environment"]) == (str(ROOT), {"PATCHWIRE_TOKEN": "t"})
     assert subprocess.run(command, capture_output=True).returncode != 0
+
+
+def test_vllm_is_pointed_at_a_socket_that_it_shares_with_the_server():
+    command = [tool("docker-compose"), "-f", DEPLOY / "vllm/compose.yaml", "config", "--format", "json"]
+    services = json.loads(subprocess.check_output(command, env=os.environ | {"MODEL": "a/b"}))["services"]
+    engine, server = services["vllm"], services["patchwire"]
+    assert (engine["command"], engine["build"]["context"]) == (["a/b"], str(ROOT))
+    assert engine["environment"]["PATCHWIRE_SERVER"] == server["environment"]["PATCHWIRE_LISTEN"]
+    assert engine["volumes"][0] == server["volumes"][0]
+
+    pod = documents("vllm.yaml")[0]["spec"]["template"]["spec"]
+    (engine,), (server,) = pod["containers"], pod["initContainers"]
+    assert engine["env"][0]["value"] == server["env"][0]["value"]
+    assert engine["volumeMounts"][0] == server["volumeMounts"][0]
+
+
+def test_the_vllm_image_is_of_the_release_that_is_tested():
+    (release,) = re.findall(r"vllm-openai:v(\S+)", (DEPLOY / "vllm/Dockerfile").read_text())
+    assert f'"vllm=={release}"' in (ROOT / "pyproject.toml").read_text()
 
 
 def selectors(expression):
