@@ -1,5 +1,6 @@
-"""The usual ways to sample frames and to build a training sample, each on one thread."""
+"""The usual ways to sample frames and to build a training sample, on one thread unless they are given more."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import av
@@ -8,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 from torchcodec.decoders import VideoDecoder
-from torchvision.transforms import functional
+from torchvision.transforms import functional, v2
 
 BILINEAR = Image.Resampling.BILINEAR
 BUCKET = 352, 624
@@ -18,9 +19,19 @@ def uniform(count: int, total: int) -> list[int]:
     return [round(step * (total - 1) / (count - 1)) for step in range(count)]
 
 
-def torchcodec_frames(path: Path, count: int) -> NDArray[np.uint8]:
-    decoder = VideoDecoder(path, seek_mode="exact", dimension_order="NHWC", num_ffmpeg_threads=1)
+def torchcodec_frames(path: Path, count: int, threads: int = 1) -> NDArray[np.uint8]:
+    decoder = VideoDecoder(path, seek_mode="exact", dimension_order="NHWC", num_ffmpeg_threads=threads)
     return decoder.get_frames_at(uniform(count, len(decoder))).data.numpy()
+
+
+def torchcodec_at(path: Path, indices: Iterable[int]) -> NDArray[np.uint8]:
+    return VideoDecoder(path, dimension_order="NHWC").get_frames_at(list(indices)).data.numpy()
+
+
+def torchvision_resized(path: Path, size: tuple[int, int]) -> NDArray[np.uint8]:
+    """Decoded by Pillow, and resized on as many threads as torch has."""
+    pixels = v2.functional.pil_to_tensor(Image.open(path))
+    return v2.functional.resize(pixels[None], list(size)).permute(0, 2, 3, 1).numpy()
 
 
 def pyav_covered(path: Path, count: int) -> list[Image.Image]:

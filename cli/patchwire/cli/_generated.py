@@ -33,12 +33,13 @@ def jpeg(pixels: NDArray[np.uint8]) -> bytes:
     return file.getvalue()
 
 
-def h264_720p(frames: int, seed: int = 0) -> bytes:
-    """A pan across a scene, with a second one moving in front. x264's defaults: B-frames, a keyframe every 250."""
+def h264_720p(frames: int, seed: int = 0, keyframe_every: int = 250) -> bytes:
+    """A pan across a scene, with a second one moving in front. The rest is x264's defaults, with B-frames."""
     scene, figure = Image.fromarray(photo_like(1080, 1920, seed)), Image.fromarray(photo_like(240, 320, seed + 100))
     file = io.BytesIO()
     with av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("h264", 30, _REPEATABLE_X264, height=720, width=1280, pix_fmt="yuv420p")
+        options = _REPEATABLE_X264 | {"g": str(keyframe_every)}
+        stream = container.add_stream("h264", 30, options, height=720, width=1280, pix_fmt="yuv420p")
         for index in range(frames):
             top, left = 180 + 170 * np.sin(index / 70), 320 + 310 * np.cos(index / 110)
             view = scene.resize((1280, 720), box=(left, top, left + 1280, top + 720))

@@ -9,7 +9,7 @@ from functools import cache
 from patchwire import prompts, recipes
 from patchwire.internal import checks, extras
 from patchwire.internal.inputs import Media, open_media, open_sample
-from patchwire.preprocessing.job import Job
+from patchwire.preprocessing.job import MAX_THREADS, Job, Threads
 from patchwire.preprocessing.reduction import reduce_video
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
 from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
@@ -18,24 +18,28 @@ from patchwire.results import Plan, Result
 __all__ = ["plan", "process", "process_prompt", "reduce_video", "sample", "stream"]
 
 
-def process(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Result:
-    """The tensors that `recipe` makes of an image or a video. `seed` overrides the recipe's."""
-    (result,) = _run(media, _job(recipe, seed), batch_frames=0)
+def process(media: Media, recipe: RecipeLike, *, seed: int | None = None, threads: int = 1) -> Result:
+    """The tensors that `recipe` makes of an image or a video. `seed` overrides the recipe's.
+
+    Up to `threads` threads decode a video's runs between keyframes, and resize and lay out large pictures. The result
+    is the same for any number.
+    """
+    (result,) = _run(media, _job(recipe, seed, threads), batch_frames=0)
     return result
 
 
-def process_prompt(items: Sequence[Media], recipe: RecipeLike) -> Result:
+def process_prompt(items: Sequence[Media], recipe: RecipeLike, *, threads: int = 1) -> Result:
     """The pictures of one prompt, or its videos, joined and padded as the model's processor does."""
     recipe = recipes.resolve(recipe)
     each = prompts.recipe_for(recipe, prompts.count(items))
-    return prompts.join(recipe, [[process(media, each) for media in items]])
+    return prompts.join(recipe, [[process(media, each, threads=threads) for media in items]])
 
 
 def stream(
-    media: Media, recipe: RecipeLike, batch_frames: int = 16, *, seed: int | None = None
+    media: Media, recipe: RecipeLike, batch_frames: int = 16, *, seed: int | None = None, threads: int = 1
 ) -> Generator[Result, None, None]:
-    """A video's frames in batches, each decoded when it is asked for."""
-    return _run(media, _job(recipe, seed), checks.batch_frames(batch_frames))
+    """A video's frames in batches, each decoded when it is asked for, or with more `threads` a little ahead."""
+    return _run(media, _job(recipe, seed, threads), checks.batch_frames(batch_frames))
 
 
 def plan(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Plan:
@@ -58,9 +62,10 @@ def sample(
     resampler: Resampler = "pillow",
     decode: Decode | None = None,
     seed: int | None = None,
+    threads: int = 1,
 ) -> Result:
     """A training sample from two images or, with `sampling`, from two videos."""
-    job = _job(pair_recipe(sampling, buckets, resampler, decode), seed)
+    job = _job(pair_recipe(sampling, buckets, resampler, decode), seed, threads)
     from patchwire.preprocessing import samples
 
     with open_sample(source, target, reference) as media:
@@ -74,9 +79,10 @@ def _run(media: Media, job: Job, batch_frames: int) -> Generator[Result, None, N
         yield from pipeline.run(source, job, batch_frames)
 
 
-def _job(recipe: RecipeLike, seed: int | None) -> Job:
+def _job(recipe: RecipeLike, seed: int | None, threads: int = 1) -> Job:
     _require_decoders()
-    return Job(recipes.resolve(recipe), checks.seed(seed))
+    threads = checks.whole("threads", threads, high=MAX_THREADS, reason="INVALID_REQUEST")
+    return Job(recipes.resolve(recipe), checks.seed(seed), threads=Threads(threads, spare=threads - 1))
 
 
 @cache

@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
-from patchwire.plan import Plan, Tensors, lineage
+from numpy.typing import NDArray
+
+from patchwire.plan import Plan, Table, Tensors, lineage
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing import layouts
 from patchwire.preprocessing.job import Job
@@ -13,7 +17,7 @@ from patchwire.preprocessing.views import Renderer
 
 class Executor:
     def __init__(self, plan: Plan, job: Job, label: str) -> None:
-        self._job, self._renderer = job, Renderer(plan.views)
+        self._job, self._renderer = job, Renderer(plan.views, job.threads)
         self.plan = plan
         """It may be swapped for one that has the same views."""
         self.memory_bytes, largest, between = self._renderer.measure()
@@ -22,6 +26,13 @@ class Executor:
         job.limits.check_pixels(f"{label}, once resized,", largest, "choose a smaller size or scale")
         job.limits.check_pixels(f"{label}, resized on one axis,", between, "choose a size nearer its shape")
 
+    def ask_for_threads(self) -> None:
+        """Before the decode, so that a server has answered by the time that there are pixels."""
+        if self._job.threads.most > 1:
+            laid = (each for each in self.plan.layouts.items() if not each[1].is_pixels)
+            laid_bytes = sum(layout.spec(name).stored_bytes // max(1, layout.frames) for name, layout in laid)
+            self._job.threads.ask_for_bands(max(laid_bytes, self._renderer.resized_bytes()))
+
     def put(self, tensors: Tensors, pixels: Pixels, positions: Sequence[int]) -> None:
         """Makes a picture's views and lays them out, at each of its `positions` among the frames."""
         job, renderer, first = self._job, self._renderer, self.plan.views[0]
@@ -29,6 +40,7 @@ class Executor:
             renderer.start(pixels, [first, *(view.parent for view in lineage(first))][-1])
         for name, layout in self.plan.layouts.items():
             targets = [layouts.places(layout, tensors[name], position) for position in positions]
+            writes: list[tuple[NDArray[Any], Pixels]] = []
             for view, *places in zip(layout.views, *targets, strict=True):
                 if layout.is_pixels:
                     drawn, *repeats = (place[0, 0, 0, 0, :, 0].transpose(1, 2, 0) for place in places)
@@ -39,9 +51,23 @@ class Executor:
                     continue
                 with job.timing("resize"):
                     picture = renderer.get(view)
-                with job.timing("layout"):
-                    for place in places:
-                        layouts.write(place, picture, layout.table, _kernels.selected())
+                writes += [(place, picture) for place in places]
+                if not job.threads.spare or not renderer.keeps(view):
+                    self._write(writes, layout.table)
+            if writes:
+                self._write(writes, layout.table)
+
+    def _write(self, writes: list[tuple[NDArray[Any], Pixels]], table: Table) -> None:
+        """Empties `writes`. Threads share many by the tile, and few by the band."""
+        threads, kernels = self._job.threads, _kernels.selected()
+        with self._job.timing("layout"):
+            if threads.spare and (count := threads.bands(sum(place.nbytes for place, _ in writes))) > 1:
+                bands = (band for each in writes for band in layouts.bands(*each, table, -(-count // len(writes))))
+                threads.share((partial(layouts.write, *band, table, kernels) for band in bands), count)
+            else:
+                for place, picture in writes:
+                    layouts.write(place, picture, table, kernels)
+        writes.clear()
 
     def put_planes(self, tensors: Tensors, picture: Ycbcr) -> None:
         ((name, layout),) = self.plan.layouts.items()

@@ -1,15 +1,23 @@
 """What the pipeline needs to know about one request, besides its media."""
 
+import os
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal import buffers
 from patchwire.plan import Plan, Size, Tensors, TensorSpec
 from patchwire.recipes import FrameSampling, Recipe
+
+MAX_THREADS = 64
+_BAND_BYTES = 1 << 20
+"""Less than this is read and written in about the time that a thread takes to wake."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,64 @@ def allocate_on_heap(tensors: Sequence[TensorSpec]) -> Tensors:
     return {tensor.name: buffers.empty(tensor.stored_shape, tensor.stored_dtype) for tensor in tensors}
 
 
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(MAX_THREADS, "patchwire")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+@dataclass(slots=True)
+class Threads:
+    """Those that a job may use beside its own. Only the job's own calls these methods."""
+
+    most: int = 1
+    """With its own."""
+    spare: int = 0
+    """How many it may use now. A server changes this while the job runs."""
+    ask: Callable[[int, int], None] = lambda count, memory_bytes: None
+    """Told how many spare threads the job could use, and the memory for each. It does not wait for them."""
+    _started: list[Future[None]] = field(default_factory=list, init=False)
+
+    @property
+    def idle(self) -> int:
+        self._started = [future for future in self._started if not future.done()]
+        return self.spare - len(self._started)
+
+    def start(self, task: Callable[[], None]) -> Future[None]:
+        self._started.append(_pool().submit(task))
+        return self._started[-1]
+
+    def ask_for_bands(self, work_bytes: int) -> None:
+        self.ask(work_bytes // _BAND_BYTES - 1, 0)
+
+    def bands(self, work_bytes: int) -> int:
+        """How many parts to make of work that reads and writes so much."""
+        return max(1, min(self.idle + 1, work_bytes // _BAND_BYTES)) if self.spare else 1
+
+    def share(self, tasks: Iterable[Callable[[], None]], count: int) -> None:
+        """Runs them on up to `count` threads. This one takes those that the others are too late for."""
+        waiting = deque(tasks)
+
+        def work() -> None:
+            while True:
+                try:
+                    task = waiting.popleft()
+                except IndexError:
+                    return
+                task()
+
+        helpers = [self.start(work) for _ in range(min(count, len(waiting)) - 1)]
+        try:
+            work()
+        finally:
+            wait(helpers := [helper for helper in helpers if not helper.cancel()])
+        for helper in helpers:
+            helper.result()
+
+
 @dataclass(slots=True, kw_only=True)
 class Work:
     """Where any request's output goes, how it is stopped, and the time that it has taken."""
@@ -57,6 +123,7 @@ class Work:
     """Called often during long work. It raises to stop the job."""
     admit: Callable[[int, bool], None] = lambda memory_bytes, is_long: None
     """Told the most memory that the job will have at once, and whether it reads a video, before it does either."""
+    threads: Threads = field(default_factory=Threads)
     _timings: dict[str, float] = field(default_factory=dict, init=False)
 
     @contextmanager

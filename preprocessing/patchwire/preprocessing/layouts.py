@@ -28,6 +28,16 @@ def write(place: NDArray[Any], picture: Pixels | Ycbcr, table: Table, kernels: K
         kernels.to_planes(picture, place, table.entries)
 
 
+def bands(place: NDArray[Any], picture: Pixels, table: Table, count: int) -> Iterator[tuple[NDArray[Any], Pixels]]:
+    """Cuts a write into at most `count`, between rows of groups or, in planes, between lines."""
+    rows, _, down, _, _, _, height, _ = place.shape
+    axis, lines = (6, 1) if rows * down == 1 and table.line is None else (0, down * height)
+    covered = -(-len(picture) // lines)
+    starts = range(0, covered, -(-covered // count))
+    for start, end in zip(starts, [*starts[1:], place.shape[axis]], strict=True):  # The last has the padding below.
+        yield place[(slice(None),) * axis + (slice(start, end),)], picture[start * lines : end * lines]
+
+
 def clear_gaps(layout: Layout, tensor: NDArray[Any]) -> None:
     for gap in layout.gaps(tensor):
         gap.fill(0)

@@ -111,6 +111,7 @@ def _admit(media: Still | Clip, planned: Plan, job: Job, slots: int = 1) -> Exec
     job.limits.check_output(media.label, planned.output_bytes)
     job.admit(media.decode_bytes + executor.memory_bytes + slots * planned.output_bytes, False)
     executor.plan = job.route(planned, isinstance(media, Still) and _takes_planes(media, planned))
+    executor.ask_for_threads()
     return executor
 
 

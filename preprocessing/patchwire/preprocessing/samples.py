@@ -62,6 +62,8 @@ def _make(clips: Mapping[str, Clip], text: str, job: Job) -> Result:
     job.limits.check_output("the sample", output_bytes := sum(spec.stored_bytes for spec in specs))
     # Pictures are decoded and resized one at a time.
     job.admit(output_bytes + max(clips[role].decode_bytes + executors[role].memory_bytes for role in clips), False)
+    for executor in executors.values():
+        executor.ask_for_threads()
 
     tensors = job.allocate(specs)
     for role, clip in clips.items():

@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from patchwire.internal import buffers
 from patchwire.plan import Cropped, Derived, Padded, Resized, Size, View, lineage
 from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.job import Threads
 from patchwire.preprocessing.kernels import floats
 from patchwire.preprocessing.kernels.interface import Pass, Pixels
 
@@ -20,7 +22,8 @@ class Renderer:
     """A view that several others read is made once. Any other is made straight into the place that needs it, and of a
     resize that is cropped only what the crop keeps."""
 
-    def __init__(self, views: Sequence[View]) -> None:
+    def __init__(self, views: Sequence[View], threads: Threads) -> None:
+        self._threads = threads
         self._made = dict.fromkeys(each for view in views for each in lineage(view))
         uses = Counter([*views, *(view.parent for view in self._made)])
         self._shared = {view: f"shared {at}" for at, view in enumerate(each for each in uses if uses[each] > 1)}
@@ -42,18 +45,29 @@ class Renderer:
                 passing.append(_BLUR_COPIES * 3 * math.prod(view.size))
         return sum(held.values()) + max(passing), max(sizes, key=math.prod), max(between, key=math.prod)
 
+    def resized_bytes(self) -> int:
+        """About the most that one pass of a resize reads and writes."""
+        resizes = (view for view in self._made if isinstance(view, Resized))
+        return max((3 * (math.prod(view.size) + math.prod(view.parent.size)) for view in resizes), default=0)
+
     def start(self, pixels: Pixels, source: View) -> None:
         """Takes the next picture, which may be a turned view."""
         self._kept.clear()
         if (found := Size(*pixels.shape[:2])) != source.size:  # A video can change size in mid-stream.
             stretch = Resized(source.size, source.resampler, parent=View(found), filter="bicubic")
-            _resize(restored := buffers.borrow_pixels("restored", source.size), pixels, stretch)
+            _resize(restored := buffers.borrow_pixels("restored", source.size), pixels, stretch, self._threads)
             pixels = restored
         self._kept[source] = _packed(pixels, "source") if source in self._shared else pixels
 
     def get(self, view: View) -> Pixels:
         """With contiguous rows, in memory that is good until the next call."""
         return _packed(self._get(view), "packed")
+
+    def keeps(self, view: View) -> bool:
+        """Whether what `get` gives is good until the next picture, as a tile is."""
+        while isinstance(view, Cropped):
+            view = view.parent
+        return view in self._shared
 
     def draw(self, view: View, target: Pixels) -> None:
         if view in self._shared or not isinstance(view, Derived):
@@ -74,12 +88,12 @@ class Renderer:
 
     def _make(self, view: Derived, target: Pixels) -> None:
         if isinstance(view, Resized):
-            _resize(target, self._get(view.parent), view)
+            _resize(target, self._get(view.parent), view, self._threads)
         elif isinstance(view, Padded):
             self.draw(view.parent, _box(target, view.top, view.left, view.parent.size))
             _surround(target, view)
         elif isinstance(view, Cropped) and (resize := self._fused(view)):
-            _resize(target, self._get(resize.parent), resize, view.top, view.left)
+            _resize(target, self._get(resize.parent), resize, self._threads, view.top, view.left)
         else:
             _kernels.selected().copy(self._get(view), target)
 
@@ -94,7 +108,7 @@ class Renderer:
         return self._shared.get(view) or f"view {len([*lineage(view)])}"
 
 
-def _resize(target: Pixels, pixels: Pixels, view: Resized, top: int = 0, left: int = 0) -> None:
+def _resize(target: Pixels, pixels: Pixels, view: Resized, threads: Threads, top: int = 0, left: int = 0) -> None:
     """Computes only the lines that `target` takes from `top` and `left`, from only the lines that they read."""
     kernels, old, passes = _kernels.selected(), view.parent.size, []
     if view.in_floats:
@@ -112,9 +126,19 @@ def _resize(target: Pixels, pixels: Pixels, view: Resized, top: int = 0, left: i
     pixels = _packed(pixels, "packed")
     if len(passes) == 2:
         size = (len(pixels), target.shape[1]) if passes[0].axis else (len(target), pixels.shape[1])
-        kernels.resize(pixels, between := buffers.borrow_pixels("first pass", size), passes[0])
+        _run_pass(pixels, between := buffers.borrow_pixels("first pass", size), passes[0], threads)
         pixels = between
-    kernels.resize(pixels, target, passes[-1])
+    _run_pass(pixels, target, passes[-1], threads)
+
+
+def _run_pass(pixels: Pixels, target: Pixels, step: Pass, threads: Threads) -> None:
+    """Bands lie along the axis that is resized, so they have the same weights and read nothing of each other's."""
+    resize, count = _kernels.selected().resize, threads.bands(pixels.size + target.size)
+    if count == 1:
+        resize(pixels, target, step)
+        return
+    bands = zip(*(np.array_split(each, count, 1 - step.axis) for each in (pixels, target)), strict=True)
+    threads.share((partial(resize, band, into, step) for band, into in bands if band.size), count)
 
 
 def _is_vertical_first(view: Resized) -> bool:

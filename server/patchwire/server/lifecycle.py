@@ -19,6 +19,7 @@ from grpc_reflection.v1alpha import reflection
 from patchwire.server import heap, logs, security
 from patchwire.server._addresses import bind
 from patchwire.server._service import Service
+from patchwire.server.cgroups import usable_cores
 from patchwire.server.scheduler import MemoryBudget, Scheduler
 from patchwire.server.settings import Settings, WorkerSettings
 from patchwire.server.transport import SERVICE_NAME, Replies, SegmentListener, grpc_routes
@@ -30,6 +31,7 @@ _log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _LAST_BYTES_SECONDS = 2.0
+_MAX_THREADS_A_JOB = 8  # They take turns at one interpreter between packets and bands.
 # Otherwise a second server on the same port starts, and takes a share of the calls.
 _OWN_PORT = ("grpc.so_reuseport", 0)
 _GRPC_OPTIONS = (
@@ -105,16 +107,18 @@ async def _start_schedulers(settings: Settings, parts: AsyncExitStack) -> list[S
     memory = MemoryBudget(settings.capacity.memory_budget, processes=sum(sizes.values()) + 1)
     schedulers = []
     for device, size in sizes.items():
+        cores = min(size, usable_cores())
         for_workers = WorkerSettings(
             limits=settings.limits,
             device=device,
             allowance_bytes=memory.allowance_bytes,
+            max_threads=min(cores, _MAX_THREADS_A_JOB),
             heartbeat_seconds=min(1.0, settings.capacity.stall_seconds / 4),
             log_level=settings.log_level,
             log_format=settings.log_format,
         )
         start_worker = partial(WorkerProcess.start, for_workers)
-        scheduler = Scheduler(start_worker, size, settings.capacity, memory, may_add_spare=device == "cpu")
+        scheduler = Scheduler(start_worker, size, settings.capacity, memory, cores=cores, may_add_spare=device == "cpu")
         schedulers.append(await parts.enter_async_context(scheduler))
     return schedulers
 

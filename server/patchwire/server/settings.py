@@ -64,6 +64,8 @@ class WorkerSettings:
     device: str
     allowance_bytes: int
     """What a job may use without asking the server."""
+    max_threads: int = 1
+    """The most that a job may ever be lent, with its own."""
     heartbeat_seconds: float
     log_level: str
     log_format: str

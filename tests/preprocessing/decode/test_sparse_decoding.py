@@ -120,12 +120,20 @@ def any_sampling(total, draw):
     )
 
 
+@pytest.fixture(autouse=True)
+def _threads_for_small_frames(monkeypatch):
+    monkeypatch.setattr("patchwire.preprocessing.decode.video.runs._MIN_PIXELS", 0)
+
+
 def assert_equals_sequence(data, sampling, frames, note="", **decode):
     recipe = recipes.frames(sampling, decode=recipes.Decode(**decode))
     whole = preprocessing.process(data, recipe, seed=1)
     # Arrays have no index to go wrong, so they show what the sampling should choose.
     expected = preprocessing.process(np.stack(frames), recipe, seed=1)
-    for batches in ([whole], list(preprocessing.stream(data, recipe, 4, seed=1))):
+    threaded = preprocessing.process(data, recipe, seed=1, threads=2)
+    assert threaded.plan == whole.plan, note
+    streams = (list(preprocessing.stream(data, recipe, 4, seed=1, threads=threads)) for threads in (1, 3))
+    for batches in ([whole], [threaded], *streams):
         for name in ("frame_indices", "frames"):
             assert np.array_equal(np.concatenate([batch[name] for batch in batches]), expected[name]), (sampling, note)
     plan = preprocessing.plan(data, recipe, seed=1)
@@ -237,17 +245,20 @@ def test_damage_inside_a_packet_gives_the_sequential_frames_where_it_is_decoded(
     assert_equals_sequence(data, FrameSampling(3), frames, trust_index=False)
 
 
-def test_damage_that_the_index_hides_starts_process_over_and_stops_a_stream():
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_damage_that_the_index_hides_starts_process_over_and_stops_a_stream(threads):
     sound = media.video(media.moving_frames(40), "png", "mov", pix_fmt="rgb24")
     data = overwrite_packet(sound, 26, lambda packet: packet[:8] + bytes(len(packet) - 8))
     frames, _ = media.decode_in_sequence(data)
     recipe = recipes.frames(FrameSampling(7))
     assert (len(frames), preprocessing.plan(data, recipe).frame_indices[4]) == (39, 26)
-    result = preprocessing.process(data, recipe)
+    result = preprocessing.process(data, recipe, threads=threads)
     assert np.array_equal(result["frames"], [frames[index] for index in (0, 6, 13, 19, 25, 32, 38)])
     assert "damaged" in result.warnings[0]
+    batches = preprocessing.stream(data, recipe, 1, threads=threads)
+    assert [next(batches).plan.frame_indices for _ in range(4)] == [(0,), (6,), (13,), (20,)]
     with pytest.raises(PatchwireError, match=r"Decode\(trust_index=False\)"):
-        list(preprocessing.stream(data, recipe, 1))
+        next(batches)
     assert_equals_sequence(data, FrameSampling(7), frames, trust_index=False)
 
 

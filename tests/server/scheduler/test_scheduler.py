@@ -13,7 +13,7 @@ import pytest
 from patchwire.errors import FailedPrecondition, InvalidArgument, PatchwireError
 from patchwire.server.scheduler import Job, MemoryBudget, Scheduler, State
 from patchwire.server.settings import Capacity
-from patchwire.server.worker.link import COST, Kind
+from patchwire.server.worker.link import CORES, COST, Kind
 from patchwire.wire.messages import error_to_status
 
 BUDGET = 4000
@@ -54,12 +54,16 @@ class FakeWorker:
         self.is_gone = self.left_input_unread = False
         self.hears_cancels = True
         self.request, self.heard, self.attached = None, [], None
+        self.spare_cores = 0
 
     def send(self, kind, payload=b"", segment_id=0, fds=()):
         self.heard.append(kind)
         if kind == Kind.PROCESS:
             assert self.request is None, "a worker takes one job at a time"
             self.request, self.attached = payload, (segment_id, list(fds))
+            self.spare_cores = 0
+        elif kind == Kind.LEND:
+            (self.spare_cores,) = payload
         elif kind == Kind.CANCEL and self.hears_cancels and self.request is not None:
             self.say(Kind.ERROR)
 
@@ -81,11 +85,13 @@ class FakeWorker:
 class Rig:
     """Jobs go by name, which is also their request. Each method returns once all that it set off has happened."""
 
-    def __init__(self, size=1, max_queue=8, memory=None, may_add_spare=False):
+    def __init__(self, size=1, max_queue=8, memory=None, may_add_spare=False, cores=None):
         self.workers, self.jobs, self.calls, self.start_failures = [], {}, {}, []
         self.memory = memory or MemoryBudget(BUDGET, processes=1)
         capacity = Capacity(BUDGET, max_queue, 0, STALL_SECONDS, 3600)
-        self.scheduler = Scheduler(self._start_worker, size, capacity, self.memory, may_add_spare=may_add_spare)
+        self.scheduler = Scheduler(
+            self._start_worker, size, capacity, self.memory, cores=cores or size, may_add_spare=may_add_spare
+        )
 
     async def _start_worker(self):
         if self.start_failures and (failure := self.start_failures.pop(0)):
@@ -130,6 +136,13 @@ class Rig:
     async def plan(self, name, memory_bytes=0, is_long=False, **options):
         await self.submit(name, **options)
         return await self.ask(name, memory_bytes, is_long)
+
+    async def borrow(self, name, cores, bytes_each=0):
+        await self.say(name, Kind.BORROW, CORES.pack(cores, bytes_each))
+
+    @property
+    def lent(self):
+        return {each.request.decode(): each.spare_cores for each in self.workers if each.request and each.spare_cores}
 
     async def finish(self, name):
         await self.say(name, Kind.LAST, name.encode())
@@ -361,6 +374,70 @@ async def test_the_spare_worker_runs_no_video_and_waiting_videos_have_a_lane_of_
         assert rig.jobs["next picture"].state == State.QUEUED
 
 
+@pytest.mark.parametrize(
+    ("workers", "cores", "wanted", "lent"),
+    [(4, 4, 7, {"job": 3}), (4, 4, 1, {"job": 1}), (4, 2, 7, {"job": 1}), (4, 1, 7, {})],
+)
+@simulated
+async def test_a_job_is_lent_what_it_can_use_of_the_idle_workers_cores(workers, cores, wanted, lent):
+    async with started(workers, cores=cores) as rig:
+        await rig.submit("job")
+        await rig.borrow("job", wanted)
+        assert rig.lent == lent
+
+
+@simulated
+async def test_a_job_that_asks_for_no_cores_or_finds_none_is_sent_nothing_more():
+    async with started(2) as rig:
+        await rig.submit("small", "large")
+        await rig.borrow("large", 1)
+        assert [worker.heard for worker in rig.workers] == [[Kind.PROCESS]] * 2
+
+
+@pytest.mark.parametrize(("is_long", "afterwards"), [(True, {"first": 2}), (False, {"first": 1})])
+@simulated
+async def test_a_new_job_takes_a_lent_core_at_once_and_only_a_video_gets_it_again(is_long, afterwards):
+    async with started(3) as rig:
+        await rig.plan("first", is_long=is_long)
+        await rig.borrow("first", 2)
+        await rig.submit("second")
+        assert (rig.running, rig.lent) == (["first", "second"], {"first": 1})
+        await rig.finish("second")
+        assert rig.lent == afterwards
+
+
+@simulated
+async def test_videos_share_the_idle_cores_evenly():
+    async with started(5) as rig:
+        for name in "ab":
+            await rig.plan(name, is_long=True)
+            await rig.borrow(name, 4)
+        assert rig.lent == {"a": 2, "b": 1}
+        await rig.finish("a")
+        assert rig.lent == {"b": 4}
+
+
+@simulated
+async def test_no_core_is_lent_while_a_job_waits():
+    async with started(3) as rig:
+        await rig.plan("video", 1000, is_long=True)
+        await rig.borrow("video", 2)
+        assert not await rig.plan("large", 2500)
+        assert (rig.running, rig.lent) == (["video"], {})
+
+
+@simulated
+async def test_the_memory_for_lent_cores_leaves_half_free_and_is_held_until_the_job_ends():
+    async with started(4) as rig:
+        await rig.plan("video", 200, is_long=True)
+        await rig.borrow("video", 3, bytes_each=600)
+        assert (rig.lent, rig.memory.held_bytes) == ({"video": 2}, 1400)
+        await rig.submit(*"abc")
+        assert (rig.lent, rig.memory.held_bytes) == ({}, 1400)
+        await rig.finish("video")
+        assert rig.memory.held_bytes == 0
+
+
 @simulated
 async def test_a_job_cancelled_in_the_queue_never_starts():
     async with started() as rig:
@@ -476,6 +553,8 @@ async def test_any_order_of_events_keeps_the_bounds_and_strands_no_job(seed):
             name, event = draw.choice(rig.running or [None]), draw.random()
             if name is None or event < 0.3:
                 await rig.submit(str(step))
+            elif event < 0.4:
+                await rig.borrow(name, draw.randint(1, 3), draw.choice([0, 400, SHARED]))
             elif event < 0.6:
                 await rig.ask(name, draw.choice([0, 500, 1500, SHARED]), draw.random() < 0.5)
             elif event < 0.85:
@@ -487,6 +566,7 @@ async def test_any_order_of_events_keeps_the_bounds_and_strands_no_job(seed):
             await asyncio.sleep(0.1)
             assert rig.memory.held_bytes <= SHARED
             assert len(rig.running) == rig.scheduler.queue.running <= 3
+            assert not rig.lent or len(rig.running) + sum(rig.lent.values()) <= 2
         while rig.running:
             await rig.finish(rig.running[0])
         assert all(call.done() for call in rig.calls.values())

@@ -2,6 +2,8 @@
 
 Admission has two steps, so that the server parses no media. A job starts at the lowest cost. Its worker plans it and
 asks for the real cost; if that cannot be had at once, the job gives the worker back and queues in its old place.
+
+A running job may also ask for spare cores. It is lent those of idle workers, for as long as no job waits.
 """
 
 import asyncio
@@ -19,6 +21,7 @@ from patchwire.server.worker.link import Kind
 
 _MAX_ALLOWANCE_BYTES = 128 << 20
 _LONG_SHARE = 0.75
+_LENDING_SHARE = 0.5
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.05, 5.0
 _places = itertools.count()
 
@@ -85,6 +88,17 @@ class Lease:
     on_assigned: Callable[[], None] | None = None
 
 
+@dataclass(slots=True)
+class _Loan:
+    """A running job's spare cores."""
+
+    wanted: int = 0
+    bytes_each: int = 0
+    cores: int = 0
+    memory: Lease = field(default_factory=lambda: Lease(0))
+    """For the most cores that it has had, since their decoders stay open until the job ends."""
+
+
 class MemoryBudget:
     """Each process has an allowance, so that the usual picture costs no round trip. Larger jobs share the rest."""
 
@@ -110,6 +124,11 @@ class MemoryBudget:
         is_crowding = cost.is_long and others > 0 and others + cost.memory_bytes > _LONG_SHARE * self._shared_bytes
         return not is_crowding and self.held_bytes - lease.held.memory_bytes + cost.memory_bytes <= self._shared_bytes
 
+    def can_lend(self, lease: Lease, memory_bytes: int) -> bool:
+        """What only makes a job faster must leave room for what others need."""
+        more_bytes = memory_bytes - lease.held.memory_bytes
+        return more_bytes <= 0 or self.held_bytes + more_bytes <= _LENDING_SHARE * self._shared_bytes
+
     def hold(self, lease: Lease, cost: Cost) -> None:
         """Sets the memory that a lease has, whether or not it fits."""
         old, lease.held = lease.held, cost
@@ -121,9 +140,16 @@ class MemoryBudget:
 
 
 class Queue:
-    """`size` jobs run at once. While all of those are long, one short job may run beside them."""
+    """`size` jobs run at once. While all of those are long, one short job may run beside them.
 
-    def __init__(self, size: int, max_waiting: int, memory: MemoryBudget, on_starving: Callable[[], None]) -> None:
+    Of `cores`, those that no job runs on are lent.
+    """
+
+    def __init__(
+        self, size: int, cores: int, max_waiting: int, memory: MemoryBudget, on_starving: Callable[[], None]
+    ) -> None:
+        self._cores = cores
+        self._loans: dict[Lease, _Loan] = {}
         self.running = self._running_long = self._uploads = 0
         self._size, self._max_waiting, self._memory, self._on_starving = size, max_waiting, memory, on_starving
         self._waiting: list[Lease] = []
@@ -163,6 +189,8 @@ class Queue:
         was_queued, lease.state = lease.state == State.QUEUED, state
         if was_queued:
             self._waiting.remove(lease)
+        if state >= State.DELIVERING and (loan := self._loans.pop(lease, None)):
+            self._memory.hold(loan.memory, _FREE)
         if state == State.DONE:
             self._memory.hold(lease, _FREE)
             if was_queued:
@@ -189,6 +217,12 @@ class Queue:
         if becomes_long:
             self._dispatch()
         return True
+
+    def borrow(self, lease: Lease, cores: int, bytes_each: int) -> None:
+        """The lease's worker is told whenever its share changes."""
+        loan = self._loans.setdefault(lease, _Loan())
+        loan.wanted, loan.bytes_each = cores, bytes_each
+        self._lend()
 
     @contextmanager
     def admit_upload(self) -> Iterator[None]:
@@ -225,6 +259,25 @@ class Queue:
                 lanes_short_of_memory.add(cost.is_long)
         if self.is_starving:
             self._on_starving()
+        if self._loans:
+            self._lend()
+
+    def _lend(self) -> None:
+        """Deals the idle cores out one at a time, in the order in which the jobs asked."""
+        idle = 0 if self._waiting else min(self._cores - self.running, len(self._idle))
+        shares = dict.fromkeys(self._loans, 0)
+        for count in range(1, idle + 1):
+            for lease, loan in self._loans.items():
+                memory_bytes = max(count * loan.bytes_each, loan.memory.held.memory_bytes)
+                if idle and count <= loan.wanted and self._memory.can_lend(loan.memory, memory_bytes):
+                    self._memory.hold(loan.memory, Cost(memory_bytes))
+                    shares[lease], idle = count, idle - 1
+        for lease, loan in self._loans.items():
+            if not lease.cost.is_long:  # A picture is done too soon for a core that comes later to pay.
+                loan.wanted = shares[lease]
+            if shares[lease] != loan.cores and lease.worker is not None:
+                loan.cores = shares[lease]
+                lease.worker.send(Kind.LEND, bytes([loan.cores]))
 
     def _assign(self, lease: Lease) -> None:
         self.advance(lease, State.ASSIGNED)

@@ -10,7 +10,7 @@ from google.rpc import status_pb2
 from patchwire.errors import DeadlineExceeded, Unavailable
 from patchwire.server.scheduler._admission import Cost, Lease, State, Worker
 from patchwire.server.scheduler._scheduler import Scheduler
-from patchwire.server.worker.link import COST, Kind
+from patchwire.server.worker.link import CORES, COST, Kind
 from patchwire.wire import error_from_status
 
 
@@ -65,6 +65,8 @@ class Job:
             self._queue.advance(lease, max(lease.state, State.RUNNING))
             if kind == Kind.ADMIT:
                 await self._admit(worker, lease.cost.covering(Cost(*COST.unpack(payload))))
+            elif kind == Kind.BORROW:
+                self._queue.borrow(lease, *CORES.unpack(payload))
 
     def release_batch(self) -> None:
         """The client has read the oldest batch. This is a stream's backpressure: the worker waits for it."""

@@ -28,10 +28,11 @@ class Scheduler:
         capacity: Capacity,
         memory: MemoryBudget,
         *,
+        cores: int,
         may_add_spare: bool,
     ) -> None:
         self.size, self.capacity, self.memory = size, capacity, memory
-        self.queue = Queue(size, capacity.max_queue, memory, self._consider_a_spare)
+        self.queue = Queue(size, cores, capacity.max_queue, memory, self._consider_a_spare)
         self.restarts = 0
         self.abilities = b""
         """What the first worker reported at its start."""

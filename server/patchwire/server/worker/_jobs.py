@@ -95,7 +95,8 @@ class Worker:
 
     def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
         seed = request.seed if request.HasField("seed") else None
-        return Job(recipe, seed, self._limits, checkpoint=self._link.checkpoint, admit=self._link.admit)
+        link = self._link
+        return Job(recipe, seed, self._limits, checkpoint=link.checkpoint, admit=link.admit, threads=link.threads)
 
     def _give_memory_back(self) -> None:
         self._mappings.clear()

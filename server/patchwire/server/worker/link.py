@@ -11,6 +11,7 @@ import struct
 import time
 
 from patchwire.errors import Cancelled
+from patchwire.preprocessing.job import Threads
 from patchwire.server.settings import WorkerSettings
 from patchwire.wire.transport import pack, read_frame
 
@@ -18,6 +19,8 @@ SEGMENT_ID = struct.Struct("<Q")
 """A job's datagram. It is 0 for a job with no output segment."""
 COST = struct.Struct("<Q?")
 """The payload of Kind.ADMIT: bytes of memory, and whether the job is long."""
+CORES = struct.Struct("<BQ")
+"""The payload of Kind.BORROW: how many spare cores the job could use, and the bytes of memory for each."""
 
 _MAX_DESCRIPTORS = 8
 
@@ -32,18 +35,22 @@ class Kind(enum.IntEnum):
     """The oldest batch has been read, so its memory may be written again."""
     GRANT = enum.auto()
     CANCEL = enum.auto()
+    LEND = enum.auto()
+    """Its one byte is the number of spare cores that the job may use from now on."""
 
     # From a worker.
     READY = enum.auto()
     ALIVE = enum.auto()
     ADMIT = enum.auto()
     """The worker waits for GRANT or CANCEL."""
+    BORROW = enum.auto()
+    """The worker goes on without an answer, and may get none."""
     BATCH = enum.auto()
     LAST = enum.auto()
     ERROR = enum.auto()
 
 
-_NOTICES = (Kind.RELEASE, Kind.GRANT, Kind.CANCEL)
+_NOTICES = (Kind.RELEASE, Kind.GRANT, Kind.CANCEL, Kind.LEND)
 """Whatever else goes to a worker is a job."""
 
 
@@ -55,7 +62,8 @@ class ServerLink:
         self._granted, self._next_heartbeat = (0, False), 0.0
         self._poll = select.poll()
         self._poll.register(messages, select.POLLIN)
-        self._unreleased_batches = 0
+        self._unreleased_batches, self._borrowed = 0, (0, 0)
+        self.threads = Threads(settings.max_threads, ask=self._borrow)
 
     def wait_for_job(self, seconds: float) -> bool:
         while self._poll.poll(seconds * 1000):
@@ -69,6 +77,7 @@ class ServerLink:
         while (frame := read_frame(self._read))[0] in _NOTICES:
             pass
         self._unreleased_batches, self._granted = 0, (0, False)
+        self._borrowed, self.threads.spare = (0, 0), 0
         self._next_heartbeat = time.monotonic() + self._settings.heartbeat_seconds
         datagram, fds, _, _ = socket.recv_fds(self._descriptors, SEGMENT_ID.size, _MAX_DESCRIPTORS)
         return Kind(frame[0]), frame[1], SEGMENT_ID.unpack(datagram)[0], fds
@@ -102,9 +111,18 @@ class ServerLink:
         while self._unreleased_batches > max_unreleased:
             self._take_notice()
 
+    def _borrow(self, cores: int, memory_bytes: int) -> None:
+        cores, old = min(cores, self.threads.most - 1), self._borrowed
+        if cores > 0 and (wanted := (max(cores, old[0]), max(memory_bytes, old[1]))) != old:
+            self._borrowed = wanted
+            self.send(Kind.BORROW, CORES.pack(*wanted))
+
     def _take_notice(self) -> int:
-        if (kind := read_frame(self._read)[0]) == Kind.CANCEL:
+        kind, payload = read_frame(self._read)
+        if kind == Kind.CANCEL:
             raise Cancelled("the call was cancelled")
+        if kind == Kind.LEND:
+            self.threads.spare = payload[0]
         self._unreleased_batches -= kind == Kind.RELEASE
         return kind
 

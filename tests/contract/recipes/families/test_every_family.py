@@ -46,6 +46,17 @@ def workable(name, folder, count):
     pytest.fail("nearly all of the row's settings are refused")
 
 
+@each_family
+def test_threads_change_no_byte(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("patchwire.preprocessing.job._BAND_BYTES", 1)
+    pixels = noise(seeded(name), 150, 400)
+    for _, recipe in workable(name, tmp_path, 4):
+        # All are held at once, so that none is made in memory that already has the answer.
+        alone, *others = [preprocessing.process(pixels, recipe, threads=threads) for threads in (1, 2, 3)]
+        for result in others:
+            assert [key for key in alone if not np.array_equal(result[key], alone[key])] == []
+
+
 def test_every_image_processor_has_a_row():
     assert set(ROWS) == {kind.__name__ for kind in families.processors() if not kind.is_for_video}
 

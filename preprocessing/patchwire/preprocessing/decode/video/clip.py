@@ -1,9 +1,8 @@
 """A video file as a Clip: a sparse decode where its index holds, else a sequential one."""
 
-import itertools
 from array import array
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 
 import av
 import numpy as np
@@ -15,17 +14,14 @@ from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.source import Clip, Frame, Replan
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.decode.video.description import describe
-from patchwire.preprocessing.decode.video.index import Index, Run, Scan
-from patchwire.preprocessing.decode.video.track import Packet, Track, open_track
+from patchwire.preprocessing.decode.video.index import Index, Scan
+from patchwire.preprocessing.decode.video.runs import IndexBroken, RunDecoder, ask_for_threads
+from patchwire.preprocessing.decode.video.track import Track, open_track
 from patchwire.preprocessing.job import Job
 from patchwire.recipes import Size
 
 _CUT_SHORT = "the video is cut short, and gives the frames that it still has"
 _DAMAGED = "the video is damaged: what did not decode was skipped or patched over"
-
-
-class _IndexBroken(Exception):
-    pass
 
 
 class Video(Clip):
@@ -71,7 +67,7 @@ class Video(Clip):
             return
         try:
             yield from self._read_sparsely(self._index, indices)
-        except _IndexBroken:
+        except IndexBroken:
             self._index, self.is_counted = None, False
             self.count()
             raise Replan from None
@@ -109,18 +105,18 @@ class Video(Clip):
         self.times, self.keyframes, self.is_counted = np.array(times), np.flatnonzero(is_key), True
 
     def _read_sparsely(self, index: Index, indices: Sequence[int]) -> Iterator[Frame]:
-        """Passes over unwanted packets instead of seeking, which no two demuxers do alike."""
-        wanted = {index.timestamp(frame): frame for frame in indices}
-        with open_track(self._source, self._job) as track:
-            packets = enumerate(track.packets())
-            for number, run in enumerate(index.runs(indices)):
-                if number == 0 and run.packets[0] != 0:
-                    # It may hold parameters, or an encoder's version, that the decoder goes by.
-                    track.decode(next(packets)[1])
-                track.decoder.flush_buffers()
-                for frame in _decode_run(track, packets, run):
-                    if frame.pts in wanted:
-                        yield self._convert(wanted[frame.pts], track.seconds(frame.pts), frame)
+        wanted, runs, job = {index.timestamp(frame): frame for frame in indices}, [*index.runs(indices)], self._job
+        ask_for_threads(job, runs, self.description.size, self.decode_bytes)
+        with ExitStack() as opened:
+
+            def open_another() -> Track:
+                return opened.enter_context(open_track(self._source, job))
+
+            track = open_another()
+            with closing(RunDecoder(track, runs, wanted, job, open_another).frames()) as frames:
+                for frame in frames:
+                    assert frame.pts is not None
+                    yield self._convert(wanted[frame.pts], track.seconds(frame.pts), frame)
 
     def _convert(self, index: int, seconds: float, frame: av.VideoFrame) -> Frame:
         self._job.limits.check_pixels(f"frame {index} of {self.label}", Size(frame.height, frame.width))
@@ -133,21 +129,3 @@ class Video(Clip):
                 "UNSUPPORTED_FORMAT",
             ) from None
         return Frame(index, seconds, self._orientation.view(pixels.view(np.uint8)))
-
-
-def _decode_run(track: Track, packets: Iterable[tuple[int, Packet]], run: Run) -> Iterator[av.VideoFrame]:
-    """Checks that the decoder gives the very frames that the index promised, in their order and undamaged."""
-    expected = iter(run.timestamps)
-    chosen = (next((packet for place, packet in packets if place == needed), None) for needed in run.packets)
-    for packet in itertools.chain(chosen, [None]):
-        frames = track.decode(packet)
-        if track.is_damaged:
-            raise _IndexBroken
-        for frame in frames:
-            if frame.pts is not None and frame.pts < run.first_timestamp:
-                continue
-            if frame.pts is None or frame.pts != next(expected, None):
-                raise _IndexBroken
-            yield frame
-    if next(expected, None) is not None:
-        raise _IndexBroken

@@ -89,10 +89,11 @@ class Track:
         if container.format.name.startswith("mov"):  # Its header lists every packet.
             job.limits.check_frames(source.label, self.stream.frames)
         self.decode_bytes = _BYTES_PER_PIXEL * self.decoder.height * self.decoder.width
-        # A worker has one core, and threads would make the repair of a damaged frame vary.
+        # FFmpeg's own threads would make the repair of a damaged frame vary.
         self.decoder.thread_count = 1
         self.container_name = _CONTAINERS[container.format.name.split(",")[0]]
         self.codec_name = _CODECS[self.decoder.name]
+        self.has_decoded = False
         self.is_damaged = False
         """Whether reading or decoding has met a fault so far."""
 
@@ -100,7 +101,8 @@ class Track:
         try:
             for packet in self._container.demux(self.stream):
                 self._job.checkpoint()
-                self.is_damaged |= packet.is_corrupt
+                if packet.is_corrupt:
+                    self.is_damaged = True
                 if packet.size:  # An empty one would drain the decoder.
                     yield packet
                 elif packet.pos is None and packet.dts is None:
@@ -110,6 +112,7 @@ class Track:
 
     def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         """A packet that fails gives no frame. None drains the decoder."""
+        self.has_decoded = True
         try:
             frames = self.decoder.decode(packet)
         except av.FFmpegError as error:

@@ -1,0 +1,228 @@
+"""Decodes the runs between keyframes, one after another or side by side, with the same frames and the same checks."""
+
+import itertools
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import av
+
+from patchwire.plan import Size
+from patchwire.preprocessing.decode.video.index import Run
+from patchwire.preprocessing.decode.video.track import Packet, Track
+from patchwire.preprocessing.job import Work
+
+_MIN_PIXELS = 1 << 16
+"""Smaller frames take less time to decode than to pass between threads."""
+_PACKET_OVERHEAD_BYTES = 512
+_DECODERS_A_THREAD = 4
+"""The memory for a spare thread, in decoders: two of those, and one's worth each of packets and frames in waiting."""
+
+
+class IndexBroken(Exception):
+    pass
+
+
+def ask_for_threads(work: Work, runs: Sequence[Run], size: Size, decode_bytes: int) -> None:
+    """Even one run has a use for a spare thread, which decodes while the caller's resizes."""
+    if math.prod(size) >= _MIN_PIXELS:
+        work.threads.ask(len(runs), _DECODERS_A_THREAD * decode_bytes)
+
+
+def _packets(track: Track, runs: Sequence[Run]) -> Iterator[Packet | None]:
+    """The file's first packet, then those of each run. It passes over the rest, since no two demuxers seek alike."""
+    packets = track.packets()
+    yield (first := next(packets, None))
+    numbered = enumerate(itertools.chain([first], packets))
+    for needed in itertools.chain.from_iterable(run.packets for run in runs):
+        yield next((packet for place, packet in numbered if place == needed), None)
+
+
+def _decode_run(
+    track: Track, first: Packet, packets: Iterable[Packet | None], run: Run
+) -> Iterator[av.VideoFrame | None]:
+    """Checks that the decoder gives the very frames that the index promised, in their order and undamaged.
+
+    A None follows the frames of each packet.
+    """
+    expected = iter(run.timestamps)
+    if not track.has_decoded and run.packets[0] != 0:
+        track.decode(first)  # It may hold parameters, or an encoder's version, that the decoder goes by.
+    track.decoder.flush_buffers()
+    for packet in itertools.chain(packets, [None]):
+        frames = track.decode(packet)
+        if track.is_damaged:
+            raise IndexBroken
+        for frame in frames:
+            if frame.pts is not None and frame.pts < run.first_timestamp:
+                continue
+            if frame.pts is None or frame.pts != next(expected, None):
+                raise IndexBroken
+            yield frame
+        yield None
+    if next(expected, None) is not None:
+        raise IndexBroken
+
+
+@dataclass(slots=True, eq=False)
+class _Task:
+    """A run under way. Any thread may take it up for a packet, so that long runs share the cores evenly."""
+
+    run: Run
+    left: int
+    """Packets to decode."""
+    packets: deque[Packet | None] = field(default_factory=deque)
+    frames: deque[av.VideoFrame] = field(default_factory=deque)
+    track: Track | None = None
+    steps: Iterator[av.VideoFrame | None] | None = None
+    is_taken: bool = False
+    error: Exception | None = None
+
+
+class RunDecoder:
+    """The caller's thread reads the file and takes the frames in order, and decodes while it has none to take.
+
+    Each run has a single-threaded decoder to itself. Its error is raised in its turn, after the frames before it. A
+    spare thread ends when it finds nothing to do, so none is left waiting on a stream that is not read. The caller
+    closes the tracks that `open_another` gives.
+    """
+
+    def __init__(
+        self, track: Track, runs: Sequence[Run], wanted: Container[int], work: Work, open_another: Callable[[], Track]
+    ) -> None:
+        self._wanted, self._work, self._open_another = wanted, work, open_another
+        self._packets, self._runs = _packets(track, runs), deque(runs)
+        self._first = next(self._packets)
+        self._is_large = track.decoder.height * track.decoder.width >= _MIN_PIXELS
+        self._free_tracks, self._room_bytes = [track], track.decode_bytes
+        self._tasks: deque[_Task] = deque()
+        self._left = sum(len(run.packets) for run in runs)
+        self._unread = self._packet_bytes = self._frame_bytes = 0
+        self._helpers: set[int] = set()
+        self._changed = threading.Condition()
+
+    def frames(self) -> Generator[av.VideoFrame, None, None]:
+        """Those with wanted timestamps."""
+        try:
+            while self._tasks or self._runs:
+                if not self._tasks and not (self._is_large and self._work.threads.spare):
+                    yield from self._decode_alone(self._runs.popleft())
+                    continue
+                self._work.checkpoint()
+                self._read_ahead()
+                if (frame := self._advance()) is not None:
+                    yield frame
+        finally:
+            with self._changed:
+                self._tasks.clear()
+                # The collector may close an abandoned stream on one of its own helpers.
+                self._changed.wait_for(lambda: not self._helpers or threading.get_ident() in self._helpers)
+
+    def _decode_alone(self, run: Run) -> Iterator[av.VideoFrame]:
+        self._left -= len(run.packets)
+        frames = _decode_run(self._free_tracks[-1], self._first, itertools.islice(self._packets, len(run.packets)), run)
+        return (frame for frame in frames if frame is not None and frame.pts in self._wanted)
+
+    def _read_ahead(self) -> None:
+        spare = self._work.threads.spare
+        while not self._tasks or self._is_starved(self._tasks[0]) or self._packet_bytes < spare * self._room_bytes:
+            if not self._unread:
+                if not self._runs or sum(task.left > 0 for task in self._tasks) >= 2 * spare + 1:
+                    return
+                self._unread = len((run := self._runs.popleft()).packets)
+                with self._changed:
+                    self._tasks.append(_Task(run, self._unread))
+            packet, self._unread = next(self._packets), self._unread - 1
+            with self._changed:
+                self._tasks[-1].packets.append(packet)
+                self._packet_bytes += _packet_bytes(packet)
+                self._call_for_help()
+
+    @staticmethod
+    def _is_starved(task: _Task) -> bool:
+        return task.left > 0 and not task.packets and not task.is_taken
+
+    def _advance(self) -> av.VideoFrame | None:
+        """Gives the next frame if it is ready. Otherwise it decodes a packet, or waits for a helper to."""
+        with self._changed:
+            head = self._tasks[0]
+            if head.frames:
+                self._frame_bytes -= _frame_bytes(frame := head.frames.popleft())
+                self._call_for_help()
+                return frame
+            if head.error is not None:
+                raise head.error
+            if not head.left:
+                self._tasks.popleft()
+            elif task := self._choose():
+                self._decode(task)
+            elif head.is_taken:
+                self._changed.wait()  # With no timeout, so that a decoder that hangs stops the heartbeat too.
+            self._call_for_help()
+        return None
+
+    def _call_for_help(self) -> None:
+        if self._work.threads.idle > 0 and self._choose():
+            self._work.threads.start(self._help)
+
+    def _help(self) -> None:
+        with self._changed:
+            self._helpers.add(threading.get_ident())
+            try:
+                while len(self._helpers) <= self._work.threads.spare and (task := self._choose()):
+                    self._decode(task)
+            finally:
+                self._helpers.remove(threading.get_ident())
+                self._changed.notify()
+
+    def _choose(self) -> _Task | None:
+        """The earliest run that can go on, unless one is so long that the end would wait for it."""
+        spare = self._work.threads.spare
+        has_room = self._frame_bytes < spare * self._room_bytes
+        ready = [
+            task
+            for at, task in enumerate(self._tasks)
+            if task.left and task.packets and not task.is_taken and (has_room or not (at or task.frames))
+        ]
+        longest = max(ready, key=lambda task: task.left, default=None)
+        return longest if longest is None or longest.left * (spare + 1) >= self._left else ready[0]
+
+    def _decode(self, task: _Task) -> None:
+        """One packet, for which it lets go of the lock."""
+        task.is_taken, packet, frames, error = True, task.packets[0], [], None
+        if task.track is None and self._free_tracks:
+            task.track = self._free_tracks.pop()
+        self._changed.release()
+        try:
+            task.steps = task.steps or self._start(task)
+            for frame in task.steps:
+                if frame is None and task.left > 1:  # The last packet goes on to drain the decoder.
+                    break
+                if frame is not None and frame.pts in self._wanted:
+                    frames.append(frame)
+        except Exception as caught:
+            error = caught
+        finally:
+            self._changed.acquire()
+        task.frames += frames
+        task.is_taken, task.error, task.left = False, error, task.left - 1 if error is None else 0
+        self._frame_bytes += sum(map(_frame_bytes, frames))
+        self._packet_bytes -= _packet_bytes(packet)
+        self._left -= 1
+        if task.track is not None and not task.left and error is None:
+            self._free_tracks.append(task.track)
+        self._changed.notify()
+
+    def _start(self, task: _Task) -> Iterator[av.VideoFrame | None]:
+        task.track = task.track or self._open_another()
+        return _decode_run(task.track, self._first, (task.packets.popleft() for _ in task.run.packets), task.run)
+
+
+def _packet_bytes(packet: Packet | None) -> int:
+    return _PACKET_OVERHEAD_BYTES + (0 if packet is None else packet.size)
+
+
+def _frame_bytes(frame: av.VideoFrame) -> int:
+    return sum(plane.buffer_size for plane in frame.planes)

@@ -1,0 +1,166 @@
+"""One call on several threads. The tests of sparse decoding and of every family hold its bytes too."""
+
+import functools
+import multiprocessing
+import threading
+
+import numpy as np
+import pytest
+
+from patchwire import preprocessing, recipes
+from patchwire.errors import Cancelled, InvalidArgument
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing import kernels, pipeline
+from patchwire.preprocessing.decode.video.track import Track
+from patchwire.preprocessing.job import Job, Threads
+from patchwire.recipes import FrameSampling
+from tests.support import media
+from tests.support.servers import wait_until
+from tests.support.vectors import picture
+
+SPARSE = recipes.frames(FrameSampling(indices=range(5, 120, 12)))
+SMALLER = recipes.frames(resize=recipes.Cover([(500, 700)]))
+
+
+@functools.cache
+def clip():
+    options = {"preset": "ultrafast", "x264-params": "keyint=12:scenecut=0"}
+    return media.video(media.moving_frames(120, 256, 256), options=options)
+
+
+def watch(monkeypatch, owner, name, together=0):
+    """Gives the thread of each call. The first call of each of `together` threads goes on only once all are in it."""
+    original, callers, barrier = getattr(owner, name), [], threading.Barrier(max(together, 1), timeout=20)
+
+    def watched(*arguments):
+        is_new = (thread := threading.get_ident()) not in callers
+        callers.append(thread)
+        if is_new and list(dict.fromkeys(callers)).index(thread) < together:
+            barrier.wait()
+        return original(*arguments)
+
+    monkeypatch.setattr(owner, name, watched)
+    return callers
+
+
+def opened(threads, checkpoint=lambda: None):
+    job = Job(SPARSE, threads=threads, checkpoint=checkpoint)
+    return pipeline.open_source(Payload.of(clip()), job, None)
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_runs_are_decoded_at_the_same_time(threads, monkeypatch):
+    expected, video = media.decode_in_sequence(clip())[0][5::12], opened(Threads(threads, threads - 1))
+    callers = watch(monkeypatch, Track, "decode", together=threads)
+    assert np.array_equal([frame.pixels for frame in video.read(range(5, 120, 12), False)], expected)
+    assert len(set(callers)) >= threads
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+@pytest.mark.parametrize(("kernel", "recipe"), [("resize", SMALLER), ("patchify", "inkling")])
+@pytest.mark.parametrize("name", kernels.available())
+def test_bands_are_made_at_the_same_time(name, kernel, recipe, threads, monkeypatch):
+    pixels = picture(1001, 1203)
+    expected = preprocessing.process(pixels, recipe)
+    monkeypatch.setattr(kernels, "selected", lambda: kernels.available()[name])
+    callers = watch(monkeypatch, type(kernels.selected()), kernel, together=threads)
+    result = preprocessing.process(pixels, recipe, threads=threads)
+    assert all(np.array_equal(result[key], expected[key]) for key in expected)
+    assert len(set(callers)) >= threads
+
+
+def test_the_default_and_small_media_start_no_thread(monkeypatch):
+    started = watch(monkeypatch, Threads, "start")
+    preprocessing.process(clip(), SPARSE)
+    preprocessing.process(picture(1001, 1203), SMALLER)
+    preprocessing.process(media.clip(), "frames", threads=3)
+    preprocessing.process(picture(224, 224), "inkling", threads=3)
+    assert started == []
+
+
+def test_samples_and_prompts_take_threads(monkeypatch):
+    started = watch(monkeypatch, Threads, "start")
+    for call in (
+        functools.partial(preprocessing.sample, clip(), clip(), sampling=FrameSampling(9)),
+        functools.partial(preprocessing.process_prompt, [picture(1001, 1203)] * 2, "inkling"),
+    ):
+        started.clear()
+        alone, threaded = call(), call(threads=3)
+        assert started
+        assert all(np.array_equal(threaded[key], alone[key]) for key in alone)
+
+
+def test_threads_that_come_and_go_change_no_frame():
+    threads, random = Threads(4), np.random.default_rng(0)
+
+    def lend():
+        threads.spare = int(random.integers(4)) if random.random() < 0.1 else threads.spare
+
+    expected, video = media.decode_in_sequence(clip())[0], opened(threads, lend)
+    for _ in range(20):
+        indices = sorted(random.choice(120, random.integers(1, 60), replace=False).tolist())
+        assert np.array_equal([frame.pixels for frame in video.read(indices, False)], [expected[at] for at in indices])
+
+
+def test_a_thread_that_is_taken_back_decodes_no_more(monkeypatch):
+    frames = opened(threads := Threads(2, 1)).read(range(5, 120, 12), False)
+    next(frames)
+    threads.spare = 0
+    wait_until(lambda: threads.idle == 0)
+    callers = watch(monkeypatch, Track, "decode")
+    assert len(list(frames)) == 9
+    assert set(callers) == {threading.get_ident()}
+
+
+def test_a_stream_that_is_not_read_is_decoded_only_a_little_ahead(monkeypatch):
+    video = opened(threads := Threads(2, 1))
+    packets = watch(monkeypatch, Track, "decode")
+    frames = video.read(range(120), False)
+    next(frames)
+    wait_until(lambda: threads.idle == 1)
+    assert len(packets) <= 1 + 32 + 1  # One decoder's worth of 8-bit 4:2:0 waits.
+
+
+def test_a_cancel_is_raised_once_every_thread_has_stopped(monkeypatch):
+    packets = []
+
+    def checkpoint():
+        if len(set(packets)) > 1:
+            raise Cancelled("the call was cancelled")
+
+    video = opened(threads := Threads(3, 2), checkpoint)
+    packets = watch(monkeypatch, Track, "decode", together=2)
+    with pytest.raises(Cancelled):
+        list(video.read(range(5, 120, 12), False))
+    decoded = len(packets)
+    wait_until(lambda: threads.idle == 2)
+    assert len(packets) == decoded < 60
+
+
+def test_an_error_on_another_thread_reaches_the_caller():
+    caller, barrier = threading.get_ident(), threading.Barrier(2, timeout=20)
+
+    def task():
+        barrier.wait()
+        if threading.get_ident() != caller:
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        Threads(2, 1).share([task, task], 2)
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_forked_child_has_threads_of_its_own():
+    def meet():
+        Threads(2, 1).share([threading.Barrier(2, timeout=20).wait] * 2, 2)
+
+    meet()
+    (child := multiprocessing.get_context("fork").Process(target=meet)).start()
+    child.join()
+    assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("threads", [0, 65, 1.5, "2"])
+def test_threads_is_a_small_whole_number(threads):
+    with pytest.raises(InvalidArgument, match="threads is"):
+        preprocessing.process(picture(8, 8), "inkling", threads=threads)
