@@ -6,6 +6,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 
 from patchwire import preprocessing, recipes, wire
@@ -14,7 +15,7 @@ from patchwire.client.transport import _views
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1.preprocessing_pb2_grpc import PreprocessingServiceStub
 from tests.support import media
-from tests.support.calls import failure
+from tests.support.calls import PIXELS, failure
 from tests.support.servers import segments, serve, served, wait_until
 from tests.support.vectors import picture
 
@@ -108,6 +109,46 @@ def test_a_client_cannot_change_what_another_is_given(cached):
             segment.write(bytes(pixels.size))
     result = client.process(pixels, "frames")
     assert (result.cached, np.array_equal(result["frames"], [pixels])) == (True, True)
+
+
+@pytest.mark.slow
+def test_a_miss_leaves_nothing_of_an_earlier_clients_in_the_segment(cached, model):
+    server, client, _ = cached
+    client.process(np.full((300, 300, 3), 0xA7, np.uint8), "frames")
+    others, recipe = segments(), recipes.from_pretrained(model("qwen2_vl"))  # Its small tensor leaves a gap.
+    with Client(server.address, "shared_memory") as second:
+        assert not any(second.process(fresh(41, 51) // 8, recipe).cached for _ in ("over gRPC", "direct"))
+        (path,) = (path for inode, path in segments().items() if inode not in others)
+        assert b"\xa7" * 4 not in Path(path).read_bytes()
+
+
+@pytest.mark.parametrize("transport", ["shared_memory", "stream"])
+@pytest.mark.parametrize("takes_views", [True, False], ids=["views", "tensors"])
+def test_a_second_sight_is_a_hit_even_while_the_first_is_being_copied(cached, monkeypatch, transport, takes_views):
+    server, _, threads = cached
+    if not takes_views:
+        monkeypatch.setattr(_views, "vector_kernels", lambda: None)
+    recipe = recipes.inkling(scale=None)
+
+    def twice(pixels):
+        return [client.process(pixels, recipe) for _ in range(2)]
+
+    pictures = [fresh(600 + 7 * k, 700) for k in range(6)]
+    with Client(server.address, transport) as client:
+        for pixels, (first, second) in zip(pictures, threads.map(twice, pictures), strict=True):
+            assert first == second == preprocessing.process(pixels, recipe)
+            assert (first.cached, second.cached) == (False, True)
+
+
+def test_entries_take_the_memory_that_was_set_aside_at_the_start():
+    with served("--workers", 1, "--cache-bytes", "128Mi") as (server, client, _):
+        pixels, process = fresh(1000, 1000), psutil.Process(server.process.pid)
+        client.process(PIXELS, "frames")
+        before = process.memory_info().rss
+        for seed in range(60):
+            client.process(pixels, "frames", seed=seed)
+        assert server.metrics()["patchwire_cache_bytes"] > 120 << 20
+        assert process.memory_info().rss - before < 48 << 20
 
 
 @contextmanager

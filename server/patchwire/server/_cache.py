@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import itertools
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,22 +17,43 @@ from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.recipes import MAX_SMALL_BYTES, requested_recipe
 
 _ENTRY_OVERHEAD_BYTES = 1024
-_MAX_HASHED_IN_LOOP_BYTES = 1 << 20
+_MAX_IN_LOOP_BYTES = 1 << 20
+"""More is hashed or copied in a thread."""
+_BLANK_BYTES = 8 << 20
+_MAX_BLANKS = 128
 # Every other field is in the key, so that a new one cannot be forgotten.
 _UNKEYED_REQUEST_FIELDS = ("media", "request_id", "shared_memory", "skip_cache")
-_UNKEYED_MEDIA_FIELDS = ("name", "upload_bytes", "segment_bytes")
+_UNKEYED_MEDIA_FIELDS = ("name", "data", "upload_bytes", "segment_bytes")
 
 
 class _Entry:
-    def __init__(self, header: bytes, tensors: Sequence[memoryview]) -> None:
-        self._header = header
-        self._tensors = [np.frombuffer(data, np.uint8).copy().data for data in tensors]  # NumPy releases the GIL.
-        self.size_bytes = len(header) + sum(map(len, tensors)) + _ENTRY_OVERHEAD_BYTES
+    """It has its memory from `fill` on, and its bytes once `filling` is done."""
 
-    def batch(self) -> Batch:
+    def __init__(self, batch: Batch) -> None:
+        self._header, self._tensor_bytes = batch.message.header.SerializeToString(), batch.size_bytes
+        self.size_bytes = len(self._header) + batch.size_bytes + _ENTRY_OVERHEAD_BYTES
+        self._tensors: list[list[memoryview]] = []
+        self.filling: asyncio.Future[None] | None = None
+
+    def fill(self, tensors: Sequence[Sequence[memoryview]]) -> None:
+        """In chunks, because the allocator can make those of what any other entry has freed."""
+        self._tensors = [[np.empty(len(chunk), np.uint8).data for chunk in chunks] for chunks in tensors]
+        if self._tensor_bytes <= _MAX_IN_LOOP_BYTES:
+            self._copy(tensors)
+        else:
+            self.filling = asyncio.get_running_loop().run_in_executor(None, self._copy, tensors)
+
+    async def batch(self) -> Batch:
+        if self.filling is not None:
+            await asyncio.shield(self.filling)
         message = pb.ProcessResponse(trailer=pb.Trailer(cached=True))
         message.header.ParseFromString(self._header)
-        return Batch(message, sum(map(len, self._tensors)), self._tensors)
+        message.header.ClearField("shared_memory_offsets")
+        return Batch(message, self._tensor_bytes, self._tensors)
+
+    def _copy(self, tensors: Sequence[Sequence[memoryview]]) -> None:
+        for own, chunk in zip(itertools.chain(*self._tensors), itertools.chain(*tensors), strict=True):
+            np.copyto(np.asarray(own), chunk)  # NumPy releases the GIL.
 
 
 @dataclass(slots=True)
@@ -51,6 +73,10 @@ class Cache:
         self.outcomes = {"hit": 0, "joined": 0, "miss": 0}
         self._entries: OrderedDict[bytes, _Entry] = OrderedDict()
         self._computations: dict[bytes, _Computation] = {}
+        # Fresh pages would cost a miss as much as its decode. So they are touched now, and freed as entries need them,
+        # to an allocator that keeps them: see `heap.keep_freed_memory`.
+        self._blanks = [np.ones(_BLANK_BYTES, np.uint8) for _ in range(min(max_bytes // _BLANK_BYTES, _MAX_BLANKS))]
+        self._reserved_bytes = len(self._blanks) * _BLANK_BYTES
 
     def takes(self, request: pb.ProcessRequest) -> bool:
         if not self._max_bytes or request.skip_cache or request.batch_frames:
@@ -59,26 +85,37 @@ class Cache:
             return False
         return request.HasField("seed") or not _draws_its_own_seed(requested_recipe(request))
 
-    async def get(self, key: bytes, compute: Callable[[], Awaitable[Batch]]) -> Batch:
-        """`compute` must give tensors that no client can write to. A cached header has another call's id."""
+    async def get(
+        self, key: bytes, compute: Callable[[], Awaitable[Batch]], hold_until: Callable[["asyncio.Future[None]"], None]
+    ) -> Batch:
+        """A cached header has another call's id.
+
+        `compute` must give tensors that no client can write to. A miss does not wait for them to be copied, so they
+        must last until the future that `hold_until` is given is done.
+        """
         if (entry := self._entries.get(key)) is not None:
             self._entries.move_to_end(key)
             self.outcomes["hit"] += 1
-            return entry.batch()
+            return await entry.batch()
         # A failure is not shared: it may be the other client's own cancel, and it names that client's file.
         while (computation := self._computations.get(key)) is not None:
             if (entry := await self._join(computation)) is not None:
                 self.outcomes["joined"] += 1
-                return entry.batch()
+                return await entry.batch()
         self.outcomes["miss"] += 1
         computation = self._computations[key] = _Computation()
         try:
             batch = await compute()
-            assert batch.tensors is not None
-            if computation.waiters or batch.size_bytes <= self._max_entry_bytes:
-                header = batch.message.header.SerializeToString()
-                computation.entry = await asyncio.to_thread(_Entry, header, batch.tensors)
-                self._keep(key, computation.entry)
+            entry = _Entry(batch)
+            if is_kept := entry.size_bytes <= self._max_entry_bytes:
+                self._make_room(entry.size_bytes)
+            if is_kept or computation.waiters:
+                entry.fill(batch.tensors)
+                computation.entry = entry
+            if entry.filling is not None:
+                hold_until(entry.filling)
+            if is_kept:
+                self._keep(key, entry)
             return batch
         finally:
             del self._computations[key]
@@ -94,24 +131,27 @@ class Cache:
             computation.waiters -= 1
         return computation.entry
 
+    def _make_room(self, size_bytes: int) -> None:
+        """Before an entry is allocated, so that it gets the memory that this frees."""
+        while self.size_bytes + size_bytes > self._max_bytes:
+            self.size_bytes -= self._entries.popitem(last=False)[1].size_bytes
+        while self._blanks and self.size_bytes + size_bytes + len(self._blanks) * _BLANK_BYTES > self._reserved_bytes:
+            del self._blanks[0]  # The lowest, since the allocator gives the top of its heap back.
+
     def _keep(self, key: bytes, entry: _Entry) -> None:
-        if entry.size_bytes > self._max_entry_bytes:
-            return
         if (old := self._entries.pop(key, None)) is not None:
             self.size_bytes -= old.size_bytes
         self._entries[key] = entry
         self.size_bytes += entry.size_bytes
-        while self.size_bytes > self._max_bytes:
-            self.size_bytes -= self._entries.popitem(last=False)[1].size_bytes
 
 
-async def key_of(request: pb.ProcessRequest, content: Digest) -> bytes:
-    """`content` has had the bytes of the upload, if there is one. How the media came makes no difference."""
-    media = _fields(request.media, _UNKEYED_MEDIA_FIELDS)
-    if len(data := media.pop("data", b"")) > _MAX_HASHED_IN_LOOP_BYTES:
+async def key_of(request: pb.ProcessRequest, content: Digest, data: bytes) -> bytes:
+    """`content` has had the bytes of an upload, and `data` is other media's. How it came makes no difference."""
+    if len(data) > _MAX_IN_LOOP_BYTES:
         await asyncio.to_thread(content.update, data)
     else:
         content.update(data)
+    media = _fields(request.media, _UNKEYED_MEDIA_FIELDS)
     rest = pb.ProcessRequest(media=media, **_fields(request, _UNKEYED_REQUEST_FIELDS))
     return hashlib.sha256(content.digest() + rest.SerializeToString(deterministic=True)).digest()
 

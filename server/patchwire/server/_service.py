@@ -116,16 +116,17 @@ class Service:
         if digest is None:
             await self._stream(self._cpu, Kind.PROCESS, uploads, call, held)
             return
-        call.snapshot(request.media)  # Or it could change between the hash and the decode.
-        key = await key_of(request, digest)
+        data = call.snapshot(request.media)  # Or it could change between the hash and the decode.
+        key = await key_of(request, digest, data)
         reply = held.enter_context(self._replies.open(call))
 
         async def compute() -> Batch:
             # In the client's segment, the client could change what others are then given.
-            job = Job(self._cpu, Kind.PROCESS, request.SerializeToString(), uploads, reply.output(is_private=True))
+            outputs = reply.outputs(is_private=True, media=data if request.media.segment_bytes else b"")
+            job = Job(self._cpu, Kind.PROCESS, request.SerializeToString(), uploads, outputs)
             return _batch(await held.enter_context(job).next_reply(), job, reply)
 
-        batch = await self._cache.get(key, compute)
+        batch = await self._cache.get(key, compute, reply.hold_until)
         batch.message.header.request_id, call.is_cached = call.request_id, batch.message.trailer.cached
         await self._send(batch, reply, is_last=True)
 
@@ -172,7 +173,7 @@ class Service:
     async def _stream(self, scheduler: Scheduler, kind: Kind, uploads: list[int], call: Call, held: ExitStack) -> None:
         """Runs the call's job, and sends each batch as it comes."""
         reply = held.enter_context(self._replies.open(call))
-        job = Job(scheduler, kind, call.request.SerializeToString(), uploads, reply.output(is_private=False))
+        job = Job(scheduler, kind, call.request.SerializeToString(), uploads, reply.outputs(is_private=False))
         held.enter_context(job)
         is_last = False
         while not is_last:

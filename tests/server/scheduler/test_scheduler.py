@@ -56,11 +56,11 @@ class FakeWorker:
         self.request, self.heard, self.attached = None, [], None
         self.spare_cores = 0
 
-    def send(self, kind, payload=b"", segment_id=0, fds=()):
+    def send(self, kind, payload=b"", segment_ids=(), fds=()):
         self.heard.append(kind)
         if kind == Kind.PROCESS:
             assert self.request is None, "a worker takes one job at a time"
-            self.request, self.attached = payload, (segment_id, list(fds))
+            self.request, self.attached = payload, (list(segment_ids), list(fds))
             self.spare_cores = 0
         elif kind == Kind.LEND:
             (self.spare_cores,) = payload
@@ -191,8 +191,8 @@ async def test_a_job_passes_through_its_states_in_order():
 @simulated
 async def test_a_worker_gets_the_output_segment_and_then_the_uploads():
     async with started() as rig:
-        await rig.submit("job", uploads=[11, 12], output=(7, 10))
-        assert rig.worker_of("job").attached == (7, [10, 11, 12])
+        await rig.submit("job", uploads=[11, 12], outputs=[(7, 10)])
+        assert rig.worker_of("job").attached == ([7], [10, 11, 12])
 
 
 @simulated

@@ -144,6 +144,16 @@ def test_a_frame_may_come_in_pieces_and_a_bad_request_gets_its_reason(server):
             assert answer(connection, segment) == expected
 
 
+def test_media_that_ends_past_the_segment_is_not_completed_from_another_clients():
+    with served("--workers", 1, "--cache-bytes", "64Mi") as (server, client, _), lent(server.address) as loan:
+        connection, segment, call_over_grpc = loan
+        call_over_grpc()
+        pixels = picture(300, 300)
+        without_grpc(client).process(pixels, "frames")
+        connection.sendall(framed(media={"segment_bytes": pixels.size, "pixel_shape": pixels.shape}))
+        assert answer(connection, segment) == "INVALID_MEDIA"
+
+
 @pytest.mark.parametrize("sent", [b"\x07\0\0\0\0", b"\x01\xff\xff\xff\xff", b"\x01\x01\0\0\0\xff", framed() * 2])
 def test_the_server_hangs_up_on_a_malformed_frame(server, client, sent):
     with lent(server.address) as (connection, _, call_over_grpc):

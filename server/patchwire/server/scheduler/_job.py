@@ -17,7 +17,7 @@ from patchwire.wire import error_from_status
 class Job:
     """Leaving its `with` frees what it holds, and before the last reply cancels it.
 
-    `uploads` are descriptors, and `output` is the id and the descriptor of the segment that the worker writes to.
+    `uploads` are descriptors, and `outputs` are the id and the descriptor of each segment that the worker writes to.
     """
 
     def __init__(
@@ -26,10 +26,10 @@ class Job:
         kind: Kind,
         request: bytes,
         uploads: Sequence[int] = (),
-        output: tuple[int, int] | None = None,
+        outputs: Sequence[tuple[int, int]] = (),
     ) -> None:
         self._scheduler, self._queue, self._lease = scheduler, scheduler.queue, Lease(len(request))
-        self._message = (kind, request, output[0], [output[1], *uploads]) if output else (kind, request, 0, uploads)
+        self._message = kind, request, [each[0] for each in outputs], [*(each[1] for each in outputs), *uploads]
         # An upload was admitted before its bytes were read, and they are not to be sent in vain.
         self._may_refuse = not uploads
         self.queue_seconds = 0.0

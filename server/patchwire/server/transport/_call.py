@@ -44,9 +44,9 @@ class Call(ABC):
         """Gives a descriptor for each upload, open as long as `held` is, and feeds its bytes to `digest`."""
         return []
 
-    def snapshot(self, media: pb.Media) -> None:
-        """Copies content that the client could still change into `media.data`."""
-        return
+    def snapshot(self, media: pb.Media) -> bytes:
+        """The content, unless it is uploaded, where the client can no longer change it."""
+        return media.data
 
     def has_left(self, failure: Exception) -> bool:
         """Whether `failure` only says that the client has gone."""

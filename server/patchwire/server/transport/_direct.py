@@ -86,9 +86,12 @@ class _DirectCall(Call):
             message = f"a direct call takes no batch_frames, and at most {MAX_MEDIA_BYTES:,} bytes: call over gRPC"
             raise InvalidArgument(message, "INVALID_REQUEST")
 
-    def snapshot(self, media: pb.Media) -> None:
-        if media.segment_bytes:
-            media.data = os.pread(self._shared.segment.fileno(), media.segment_bytes, 0)
+    def snapshot(self, media: pb.Media) -> bytes:
+        if not media.segment_bytes:
+            return media.data
+        data = os.pread(self._shared.segment.fileno(), media.segment_bytes, 0)
+        media.segment_bytes = len(data)  # Or a worker would read on, into what an earlier client sent.
+        return data
 
     async def write(self, message: bytes) -> None:
         self.response = message

@@ -5,7 +5,6 @@ import itertools
 import os
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import NamedTuple, Self
 
 from patchwire.errors import Cancelled, FailedPrecondition, ResourceExhausted
@@ -23,8 +22,8 @@ class Batch(NamedTuple):
     message: pb.ProcessResponse
     """The header and the trailer."""
     size_bytes: int
-    tensors: Sequence[memoryview] | None
-    """None if a worker wrote them straight into the client's segment."""
+    tensors: Sequence[Sequence[memoryview]]
+    """Each one's chunks, in the server's memory. If the header has offsets, the client's segment has them already."""
 
 
 class _Buffer:
@@ -127,72 +126,90 @@ class Reply:
         self.transport = "stream" if shared is None else "shared_memory"
         self._replies, self._call, self._shared = replies, call, shared
         self._own: _Buffer | None = None
-        self._views: list[memoryview] = []
+        self._views: list[list[memoryview]] = []
+        self._reader: asyncio.Future[None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        self._release_views()
-        if self._own is not None:
-            # After a failure, the worker may not have stopped writing.
-            self._replies.return_buffer(self._own, is_reusable=failure is None)
+        is_reusable = failure is None  # After a failure, the worker may not have stopped writing.
+        if self._reader is None or self._reader.done():
+            self._return_own(is_reusable)
+        else:
+            self._reader.add_done_callback(lambda _: self._return_own(is_reusable))
         if self._shared is not None:
             self._replies.release(self._shared)
 
-    def output(self, *, is_private: bool) -> tuple[int, int]:
-        """The id and the descriptor of the segment for a worker to write to. No client can write to a private one."""
-        buffer: _Buffer | None = self._shared
-        if buffer is None or is_private:
-            buffer = self._own = self._replies.take_buffer()
-        return buffer.id, buffer.segment.fileno()
+    def outputs(self, *, is_private: bool, media: bytes = b"") -> list[tuple[int, int]]:
+        """The id and the descriptor of the segment for a worker to write to, then of any that it copies the result to.
+
+        No client can read or write a private one. A direct call's `media` is put at its start.
+        """
+        if self._shared is None or is_private:
+            self._own = self._replies.take_buffer()
+            if media:
+                self._own.segment.view(0, len(media))[:] = media
+        return [(each.id, each.segment.fileno()) for each in (self._own, self._shared) if each is not None]
 
     def batch(self, payload: bytes) -> Batch:
-        """From a worker's message about what it wrote to `output`. The tensors hold until the next batch."""
+        """From a worker's message about what it wrote to `outputs`. The tensors hold until the next batch."""
         message = pb.ProcessResponse.FromString(payload)
         sizes = [tensor.stored_bytes for tensor in sent_tensors(message.header)]
-        if self._own is None:
-            return Batch(message, sum(sizes), None)
-        self._release_views()
-        # Only their own bytes: what lies between them is an earlier client's.
-        placed = zip(message.header.shared_memory_offsets, sizes, strict=True)
-        self._views = [self._own.segment.view(offset, size) for offset, size in placed]
-        message.header.ClearField("shared_memory_offsets")
+        if self._own is not None:
+            self._release_views()
+            # Only their own bytes: what lies between them is an earlier client's.
+            placed = zip(message.header.shared_memory_offsets, sizes, strict=True)
+            self._views = [_chunks(self._own.segment.view(offset, size)) for offset, size in placed]
+        if self._shared is None:
+            message.header.ClearField("shared_memory_offsets")
         return Batch(message, sum(sizes), self._views)
+
+    def hold_until(self, reader: "asyncio.Future[None]") -> None:
+        """The last batch's tensors hold until `reader` is done, even if the call ends before."""
+        self._reader = reader
 
     async def send(self, batch: Batch, *, is_last: bool) -> None:
         """Unless `is_last`, returns only when the batch may be written over."""
         (message, _, tensors), write = batch, self._call.write
         if self._shared is None:
             await write(pb.ProcessResponse(header=message.header).SerializeToString())
-            for data in tensors or ():
-                for start in range(0, len(data), CHUNK_BYTES):
-                    await write(encode_chunk(data[start : start + CHUNK_BYTES]))
+            for chunk in itertools.chain(*tensors):
+                await write(encode_chunk(chunk))
             await write(pb.ProcessResponse(trailer=message.trailer).SerializeToString())
             return
-        if tensors is not None:
+        if not message.header.shared_memory_offsets:
             message.header.shared_memory_offsets[:] = await _copy_into(self._shared.segment, tensors)
         await write(message.SerializeToString())
         if not is_last:
             await wait_for_client(self._shared.take_receipt(), self._replies.stall_seconds)
 
+    def _return_own(self, is_reusable: bool) -> None:
+        if self._own is not None:
+            self._release_views()
+            self._replies.return_buffer(self._own, is_reusable)
+
     def _release_views(self) -> None:
         """A failed call's traceback would keep them, and with them a mapping and its descriptor."""
-        for view in self._views:
-            with suppress(BufferError):  # A thread is still copying it.
-                view.release()
+        for view in itertools.chain(*self._views):
+            view.release()
 
 
-async def _copy_into(segment: Segment, tensors: Sequence[memoryview]) -> list[int]:
+def _chunks(data: memoryview) -> list[memoryview]:
+    return [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
+
+
+async def _copy_into(segment: Segment, tensors: Sequence[Sequence[memoryview]]) -> list[int]:
     """Gives their offsets. Not through a mapping, in which a client's memory could fault and end the server."""
-    *offsets, _ = aligned_offsets(map(len, tensors))
+    *offsets, _ = aligned_offsets(sum(map(len, chunks)) for chunks in tensors)
 
     def write(file: Segment) -> None:
         try:
-            for offset, data in zip(offsets, tensors, strict=True):
-                written = 0
-                while written < len(data):
-                    written += os.pwrite(file.fileno(), data[written:], offset + written)
+            for offset, chunks in zip(offsets, tensors, strict=True):
+                for start, chunk in zip(itertools.count(offset, CHUNK_BYTES), chunks):
+                    written = 0
+                    while written < len(chunk):
+                        written += os.pwrite(file.fileno(), chunk[written:], start + written)
         finally:
             file.close()
 

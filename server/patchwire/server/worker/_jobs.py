@@ -44,10 +44,11 @@ class Worker:
                 self._give_memory_back()
             self._answer(*self._link.next_job())
 
-    def _answer(self, kind: Kind, request: bytes, segment_id: int, fds: list[int]) -> None:
+    def _answer(self, kind: Kind, request: bytes, segment_ids: list[int], fds: list[int]) -> None:
         message = _REQUESTS[kind].FromString(request)
         with ExitStack() as opened:
-            output = Output(self._mappings.get(segment_id, fds.pop(0)), self._link) if segment_id else None
+            segments = [self._mappings.get(each, fds.pop(0)) for each in segment_ids]
+            output = Output(self._link, *segments) if segments else None
             uploads = iter([opened.enter_context(io.FileIO(fd)) for fd in fds])
             try:
                 if output is None:

@@ -52,19 +52,23 @@ class Mappings:
 
 
 class Output:
-    """Batches take turns in two slots, so that one is made while the other is read."""
+    """Batches take turns in two slots, so that one is made while the other is read.
 
-    def __init__(self, segment: Segment, link: ServerLink) -> None:
-        self._segment, self._link = segment, link
+    A result for the cache is made in a segment of the server's, and then copied to the client's, `copy_to`.
+    """
+
+    def __init__(self, link: ServerLink, segment: Segment, copy_to: Segment | None = None) -> None:
+        self._link, self._segment, self._copy_to = link, segment, copy_to
         self._batches_sent = 0
         self._start = self._slot_bytes = 0
         self._offsets: list[int] = []
+        self._lengths: list[int] = []
         self._routed = pb.Header()
 
     def take_media(self, length: int) -> bytes:
         """A direct call's, copied so that no decoder sees it change. It stays in place, for a job that starts over."""
         _, self._start = aligned_offsets([length])
-        return bytes(self._view(0, length))
+        return bytes(_view(self._segment, 0, length))
 
     def route(self, request: pb.ProcessRequest, plan: Plan, has_planes: bool) -> Plan:
         """A caller that can lay views out gets them raw, or a JPEG's planes: up to eight times fewer bytes."""
@@ -91,11 +95,12 @@ class Output:
 
     def allocate(self, tensors: Sequence[TensorSpec]) -> Tensors:
         self._link.wait_for_release(max_unreleased=1)
-        *starts, length = aligned_offsets(tensor.stored_bytes for tensor in tensors)
+        self._lengths = [tensor.stored_bytes for tensor in tensors]
+        *starts, length = aligned_offsets(self._lengths)
         if not self._batches_sent:
             self._slot_bytes = length  # No later batch is larger than the first.
         base = self._start + self._batches_sent % 2 * self._slot_bytes
-        slot = self._view(base, length)
+        slot = _view(self._segment, base, length)
         self._offsets = [base + start for start in starts]
         return {
             tensor.name: np.ndarray(tensor.stored_shape, tensor.stored_dtype, slot, start)
@@ -103,6 +108,11 @@ class Output:
         }
 
     def describe(self, result: Result, request_id: str) -> bytes:
+        if self._copy_to is not None:
+            target = _view(self._copy_to, 0, self._offsets[-1] + self._lengths[-1])
+            # Only their own bytes: what lies between them is an earlier client's.
+            for offset, length in zip(self._offsets, self._lengths, strict=True):
+                target[offset : offset + length] = self._segment.view(offset, length)
         header = pb.Header(
             plan=plan_to_message(result.plan),
             request_id=request_id,
@@ -122,9 +132,10 @@ class Output:
                 self._batches_sent += 1
         return b""
 
-    def _view(self, offset: int, length: int) -> memoryview:
-        try:
-            return self._segment.view(offset, length)
-        except OSError as error:
-            message = f"cannot map {length:,} bytes for the output ({error.strerror}): try again, or ask for less"
-            raise ResourceExhausted(message, "OUT_OF_MEMORY") from None
+
+def _view(segment: Segment, offset: int, length: int) -> memoryview:
+    try:
+        return segment.view(offset, length)
+    except OSError as error:
+        message = f"cannot map {length:,} bytes for the output ({error.strerror}): try again, or ask for less"
+        raise ResourceExhausted(message, "OUT_OF_MEMORY") from None

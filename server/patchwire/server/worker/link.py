@@ -1,7 +1,7 @@
 """What the server and a worker say to each other, and the worker's end of that link.
 
-Messages are frames on a stream socket. Ahead of each job, a datagram carries the id of its output segment, and its
-descriptors: that segment, then its uploads. Output never passes through either socket.
+Messages are frames on a stream socket. Ahead of each job, a datagram carries the ids of its output segments, and its
+descriptors: those segments, then its uploads. Output never passes through either socket.
 """
 
 import enum
@@ -15,8 +15,8 @@ from patchwire.preprocessing.job import Threads
 from patchwire.server.settings import WorkerSettings
 from patchwire.wire.transport import pack, read_frame
 
-SEGMENT_ID = struct.Struct("<Q")
-"""A job's datagram. It is 0 for a job with no output segment."""
+SEGMENT_IDS = struct.Struct("<QQ")
+"""A job's datagram: the segment to write to, and one to copy the result to. Each is 0 where there is none."""
 COST = struct.Struct("<Q?")
 """The payload of Kind.ADMIT: bytes of memory, and whether the job is long."""
 CORES = struct.Struct("<BQ")
@@ -72,15 +72,15 @@ class ServerLink:
             read_frame(self._read)  # Too late for the job that it was about.
         return False
 
-    def next_job(self) -> tuple[Kind, bytes, int, list[int]]:
-        """Its kind, its request, the id of its output segment, and its descriptors."""
+    def next_job(self) -> tuple[Kind, bytes, list[int], list[int]]:
+        """Its kind, its request, the ids of its output segments, and its descriptors."""
         while (frame := read_frame(self._read))[0] in _NOTICES:
             pass
         self._unreleased_batches, self._granted = 0, (0, False)
         self._borrowed, self.threads.spare = (0, 0), 0
         self._next_heartbeat = time.monotonic() + self._settings.heartbeat_seconds
-        datagram, fds, _, _ = socket.recv_fds(self._descriptors, SEGMENT_ID.size, _MAX_DESCRIPTORS)
-        return Kind(frame[0]), frame[1], SEGMENT_ID.unpack(datagram)[0], fds
+        datagram, fds, _, _ = socket.recv_fds(self._descriptors, SEGMENT_IDS.size, _MAX_DESCRIPTORS)
+        return Kind(frame[0]), frame[1], [*filter(None, SEGMENT_IDS.unpack(datagram))], fds
 
     def send(self, kind: Kind, payload: bytes) -> None:
         self._unreleased_batches += kind == Kind.BATCH

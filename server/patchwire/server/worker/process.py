@@ -12,7 +12,7 @@ from google.rpc import status_pb2
 
 from patchwire.errors import FailedPrecondition
 from patchwire.server.settings import WorkerSettings
-from patchwire.server.worker.link import SEGMENT_ID, Kind
+from patchwire.server.worker.link import SEGMENT_IDS, Kind
 from patchwire.wire import error_from_status
 from patchwire.wire.transport import HEADER, FrameBuffer
 
@@ -62,14 +62,14 @@ class WorkerProcess(asyncio.Protocol):
         worker.abilities = payload
         return worker
 
-    def send(self, kind: Kind, payload: bytes = b"", segment_id: int = 0, fds: Sequence[int] = ()) -> None:
+    def send(self, kind: Kind, payload: bytes = b"", segment_ids: Sequence[int] = (), fds: Sequence[int] = ()) -> None:
         """Never waits, so a cancelled call cannot leave half a message behind."""
         if self._transport.is_closing():  # It can end between a job's getting it and that job's turn to run.
             self.left_input_unread = True
             return
         try:
             if kind < Kind.RELEASE:
-                socket.send_fds(self._descriptors, [SEGMENT_ID.pack(segment_id)], fds)
+                socket.send_fds(self._descriptors, [SEGMENT_IDS.pack(*(*segment_ids, 0, 0)[:2])], fds)
         except ConnectionError:
             self.left_input_unread = True
         self._transport.writelines((HEADER.pack(kind, len(payload)), payload))
