@@ -151,7 +151,7 @@ class ServerInfo:
     busy_workers: int
     worker_restarts: int
     kernels: str
-    """One of "avx2", "neon" or "portable" (C), or "plain" (Pillow and NumPy). All give the same bytes."""
+    """One of "avx512", "avx2", "neon" or "portable" (C), or "plain" (Pillow and NumPy). All give the same bytes."""
     jpeg_decoder: str
     """Either "turbojpeg" or "pillow"."""
     shared_memory: bool

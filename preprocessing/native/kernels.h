@@ -12,6 +12,8 @@
 #define HAVE_AVX2 1
 #define AVX2 __attribute__((target("avx2,f16c")))
 #define AVX2_INLINE AVX2 INLINE
+#define AVX512 __attribute__((target("avx2,f16c,avx512f,avx512bw,avx512vl,avx512vbmi,avx512vnni")))
+#define AVX512_INLINE AVX512 INLINE
 #include <immintrin.h>
 #else
 #define HAVE_AVX2 0
@@ -72,12 +74,17 @@ typedef struct {
  * with free(). NULL if out of memory. */
 Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size, int start, int length);
 
-/* resize_height.c and resize_width.c */
+/* resize_*.c */
+
+static inline uint8_t to_byte(int32_t sum, int bits) {
+    int32_t value = sum >> bits;
+    return (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value);
+}
 
 /* False if out of memory. */
 typedef bool Resize(Picture source, Picture target, const Weights *weights);
-Resize resize_height_portable, resize_height_avx2, resize_height_neon;
-Resize resize_width_portable, resize_width_avx2, resize_width_neon;
+Resize resize_height_portable, resize_height_avx2, resize_height_avx512, resize_height_neon;
+Resize resize_width_portable, resize_width_avx2, resize_width_avx512, resize_width_neon;
 
 /* resize_floats.c */
 
@@ -137,7 +144,7 @@ typedef struct {
 
 /* `table` is [CHANNELS][TABLE_ENTRIES] values. The picture lies at the tiles' top left, and the rest is padding. */
 typedef void ToPlanes(Picture source, const Tiles *tiles, const uint8_t *table);
-ToPlanes to_planes_portable, to_planes_avx2, to_planes_neon;
+ToPlanes to_planes_portable, to_planes_avx2, to_planes_avx512, to_planes_neon;
 
 /* reduce.c */
 

@@ -1,6 +1,6 @@
-/* Cuts a picture into tiles, converting its bytes by a table. For floats, memory is the limit, so only raw bytes
- * have a vector version. The helpers are inlined for each size of value and each usual order of axes, so that
- * their copies become single moves. */
+/* Cuts a picture into tiles, converting its bytes by a table. Only AVX-512 can hold a table in vectors, so
+ * the other sets have a vector version for raw bytes alone. The helpers are inlined for each size of value and each
+ * usual order of axes, so that their copies become single moves. */
 #include <string.h>
 
 #include "kernels.h"
@@ -154,6 +154,84 @@ AVX2 void to_planes_avx2(Picture source, const Tiles *tiles, const uint8_t *tabl
         fill_all(source, tiles, table, (Steps){1, tiles->channel_stride, 1}, split_raw_avx2);
     else
         to_planes_portable(source, tiles, table);
+}
+
+enum { VECTOR = 64 };
+
+/* A table as byte permutes take it: byte b of each of a channel's entries lies in bytes[channel][b]. */
+typedef struct {
+    uint8_t entries[CHANNELS * TABLE_ENTRIES * sizeof(float)]; /* The table as it came, for the padding. */
+    _Alignas(VECTOR) uint8_t bytes[CHANNELS][sizeof(float)][PADDING];
+    uint8_t places[CHANNELS][VECTOR]; /* Of a channel's bytes in a run, in the order that `widen` undoes. */
+} Permutes;
+
+AVX512_INLINE __mmask64 first_bytes(ptrdiff_t count) {
+    return count >= VECTOR ? ~0ULL : count > 0 ? (1ULL << count) - 1 : 0;
+}
+
+/* Each of `places` becomes the byte that it names, among up to four vectors. */
+AVX512_INLINE __m512i look_up(__m512i places, __m512i a, __m512i b, __m512i c, __m512i d) {
+    return _mm512_mask_blend_epi8(_mm512_movepi8_mask(places), _mm512_permutex2var_epi8(a, places, b),
+                                  _mm512_permutex2var_epi8(c, places, d));
+}
+
+/* From a vector for each byte of the values to vectors of whole values. */
+AVX512_INLINE void widen(__m512i parts[4], size_t size) {
+    __m512i a = _mm512_unpacklo_epi8(parts[0], parts[1]), b = _mm512_unpackhi_epi8(parts[0], parts[1]);
+    __m512i c = _mm512_unpacklo_epi8(parts[2], parts[3]), d = _mm512_unpackhi_epi8(parts[2], parts[3]);
+    parts[0] = size == 2 ? a : _mm512_unpacklo_epi16(a, c), parts[1] = size == 2 ? b : _mm512_unpackhi_epi16(a, c);
+    parts[2] = _mm512_unpacklo_epi16(b, d), parts[3] = _mm512_unpackhi_epi16(b, d);
+}
+
+/* For planar values of two or four bytes. `table` is a Permutes. */
+AVX512_INLINE void convert_avx512(uint8_t *values, Steps steps, const uint8_t *pixels, ptrdiff_t width,
+                                  const uint8_t *table) {
+    const Permutes *permutes = (const Permutes *)table;
+    for (ptrdiff_t x = 0; x < width; x += VECTOR) {
+        __m512i run[CHANNELS];
+        for (int i = 0; i < CHANNELS; i++)
+            run[i] = _mm512_maskz_loadu_epi8(first_bytes((width - x) * CHANNELS - i * VECTOR),
+                                             pixels + x * CHANNELS + i * VECTOR);
+        for (int c = 0; c < CHANNELS; c++) {
+            __m512i levels = look_up(_mm512_load_si512(permutes->places[c]), run[0], run[1], run[2], run[2]);
+            __m512i parts[4] = {0};
+            for (size_t b = 0; b < steps.size; b++) {
+                const __m512i *quarters = (const __m512i *)permutes->bytes[c][b];
+                parts[b] = look_up(levels, quarters[0], quarters[1], quarters[2], quarters[3]);
+            }
+            widen(parts, steps.size);
+            uint8_t *target = values + c * steps.channel + x * steps.pixel;
+            for (ptrdiff_t i = 0; i < steps.pixel; i++) {
+                __builtin_prefetch(target + i * VECTOR + 32 * CACHE_LINE, 1, 2);
+                _mm512_mask_storeu_epi8(target + i * VECTOR, first_bytes((width - x) * steps.pixel - i * VECTOR),
+                                        parts[i]);
+            }
+        }
+    }
+}
+
+AVX512_INLINE void fill_by_permutes(Picture source, const Tiles *tiles, const uint8_t *table, size_t size) {
+    Permutes permutes;
+    memcpy(permutes.entries, table, CHANNELS * TABLE_ENTRIES * size);
+    const size_t lane = 16 / size; /* The values in 128 bits, which is as far as an unpack moves them. */
+    for (size_t c = 0; c < CHANNELS; c++) {
+        for (size_t level = 0; level < PADDING; level++)
+            for (size_t b = 0; b < size; b++)
+                permutes.bytes[c][b][level] = table[(c * TABLE_ENTRIES + level) * size + b];
+        for (size_t i = 0; i < VECTOR; i++)
+            permutes.places[c][i] = (uint8_t)((i % 16 / lane * 4 * lane + i / 16 * lane + i % lane) * CHANNELS + c);
+    }
+    fill_all(source, tiles, (const uint8_t *)&permutes, (Steps){size, tiles->channel_stride, (ptrdiff_t)size},
+             convert_avx512);
+}
+
+AVX512 void to_planes_avx512(Picture source, const Tiles *tiles, const uint8_t *table) {
+    if (!is_planar(tiles) || tiles->value_bytes == 1 || tiles->width < VECTOR / 2)
+        to_planes_avx2(source, tiles, table);
+    else if (tiles->value_bytes == 2)
+        fill_by_permutes(source, tiles, table, 2);
+    else
+        fill_by_permutes(source, tiles, table, 4);
 }
 
 #endif

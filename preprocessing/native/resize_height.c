@@ -1,5 +1,6 @@
-/* The vertical pass of a resize: each output row blends a few whole source rows. */
-#include "sums.h"
+/* The vertical pass of a resize: each output row blends a few whole source rows. resize_x86.h has the versions
+ * for x86. */
+#include "kernels.h"
 
 /* The inner loops are ones that compilers vectorize. */
 static void blend_portable(uint8_t *target, Picture source, const Taps *taps, int bits) {
@@ -23,46 +24,6 @@ bool resize_height_portable(Picture source, Picture target, const Weights *weigh
         blend_portable(row_of(target, y), source, &weights->taps[y], weights->bits);
     return true;
 }
-
-#if HAVE_AVX2
-
-enum { VECTOR = 32 };
-
-/* For rows of at least VECTOR bytes. */
-AVX2_INLINE void blend_by(uint8_t *restrict target, Picture source, const Taps *taps, int bits, bool is_narrow) {
-    const __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (bits - 1));
-    const ptrdiff_t length = source.width * CHANNELS;
-    for (ptrdiff_t next = 0; next < length; next += VECTOR) {
-        ptrdiff_t x = smaller(next, length - VECTOR); /* The last run overlaps the one before. */
-        __m256i sums[4] = {half, half, half, half};
-        for (ptrdiff_t tap = 0; tap < taps->count; tap += 2) {
-            const uint8_t *upper = row_of(source, taps->first + tap) + x;
-            const uint8_t *lower = tap + 1 < taps->count ? upper + source.row_stride : upper;
-            __m256i one = _mm256_loadu_si256((const __m256i *)upper), two = _mm256_loadu_si256((const __m256i *)lower);
-            __m256i left = _mm256_unpacklo_epi8(one, two), right = _mm256_unpackhi_epi8(one, two);
-            __m256i pairs[4] = {_mm256_unpacklo_epi8(left, zero), _mm256_unpackhi_epi8(left, zero),
-                                _mm256_unpacklo_epi8(right, zero), _mm256_unpackhi_epi8(right, zero)};
-            for (int i = 0; i < 4; i++) sums[i] = add_pairs(sums[i], pairs[i], taps, tap, is_narrow);
-        }
-        for (int i = 0; i < 4; i++) sums[i] = _mm256_srai_epi32(sums[i], bits);
-        _mm256_storeu_si256((__m256i *)(target + x), to_bytes(sums));
-    }
-}
-
-AVX2 static void blend_avx2(uint8_t *target, Picture source, Taps taps, const Weights *weights) {
-    if (weights->is_narrow)
-        blend_by(target, source, &taps, weights->bits, true);
-    else
-        blend_by(target, source, &taps, MAX_WEIGHT_BITS, false);
-}
-
-bool resize_height_avx2(Picture source, Picture target, const Weights *weights) {
-    if (source.width * CHANNELS < VECTOR) return resize_height_portable(source, target, weights);
-    for (ptrdiff_t y = 0; y < target.height; y++) blend_avx2(row_of(target, y), source, weights->taps[y], weights);
-    return true;
-}
-
-#endif
 
 #if HAVE_NEON
 

@@ -16,6 +16,16 @@ static const Kernels AVX2_KERNELS = {
     "avx2", resize_height_avx2, resize_width_avx2, patchify_avx2, to_planes_avx2, reduce_avx2, resize_floats_avx2,
 };
 
+static const Kernels AVX512_KERNELS = {
+    "avx512", resize_height_avx512, resize_width_avx512, patchify_avx2, to_planes_avx512, reduce_avx2,
+};
+
+/* VBMI also leaves out the processors before Ice Lake, which slow their clocks for 512-bit work. */
+static bool has_avx512(void) {
+    return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
+           __builtin_cpu_supports("avx512vbmi") && __builtin_cpu_supports("avx512vnni");
+}
+
 static bool has_avx2(void) {
     unsigned int eax, ebx, ecx, edx;
     return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) && (ecx & bit_FMA);
@@ -34,6 +44,7 @@ int find_tables(const Kernels *tables[MAX_TABLES]) {
     tables[count++] = &PORTABLE_KERNELS;
 #if HAVE_AVX2
     if (has_avx2()) tables[count++] = &AVX2_KERNELS;
+    if (has_avx2() && has_avx512()) tables[count++] = &AVX512_KERNELS;
 #elif HAVE_NEON
     tables[count++] = &NEON_KERNELS;
 #endif

@@ -8,6 +8,8 @@
 static const double PI = 3.14159265358979323846;
 static const double RADIUS[FILTER_COUNT] = {1.0, 2.0, 3.0};
 
+enum { LEAST_BITS = 14 }; /* No share reaches 2. */
+
 typedef struct {
     Filter filter;
     ptrdiff_t old_size;
@@ -47,14 +49,9 @@ static Taps find_shares(const Axis *axis, ptrdiff_t output, double *shares) {
 }
 
 /* torch takes as many bits as let the axis's largest weight fit in 16, whatever a crop will keep. */
-static int bits_that_fit(const Axis *axis, ptrdiff_t new_size, double *shares) {
-    enum { LEAST_BITS = 14 }; /* No share reaches 2. */
-    int bits = MAX_WEIGHT_BITS;
-    for (ptrdiff_t output = 0; output < new_size && bits > LEAST_BITS; output++) {
-        Taps taps = find_shares(axis, output, shares);
-        for (ptrdiff_t tap = 0; tap < taps.count; tap++)
-            while (0.5 + shares[tap] * (1 << bits) >= 1 << 15) bits--;
-    }
+static int bits_that_fit(int bits, const double *shares, ptrdiff_t count) {
+    for (ptrdiff_t tap = 0; tap < count; tap++)
+        while (0.5 + shares[tap] * (1 << bits) >= 1 << 15) bits--;
     return bits;
 }
 
@@ -87,10 +84,18 @@ Weights *make_weights(Filter filter, bool is_narrow, int old_size, int new_size,
     int16_t *low = (int16_t *)(weights + slots), *high = low + slots;
 
     result->is_narrow = is_narrow;
-    result->bits = is_narrow ? bits_that_fit(&axis, new_size, shares) : MAX_WEIGHT_BITS;
+    result->bits = MAX_WEIGHT_BITS;
+    for (ptrdiff_t output = 0; is_narrow && output < new_size && result->bits > LEAST_BITS; output++)
+        if (output < start || output >= start + length)
+            result->bits = bits_that_fit(result->bits, shares, find_shares(&axis, output, shares).count);
     result->output_length = length;
     for (ptrdiff_t output = 0; output < length; output++) {
         Taps lines = find_shares(&axis, start + output, shares);
+        int bits = is_narrow ? bits_that_fit(result->bits, shares, lines.count) : MAX_WEIGHT_BITS;
+        if (bits < result->bits) { /* Nearly always among the first outputs, so starting again beats a pass ahead. */
+            result->bits = bits, output = -1;
+            continue;
+        }
         if (output == 0) result->source_start = lines.first;
         result->source_length = lines.first + lines.count - result->source_start;
         size_t slot = (size_t)output * room + 1;

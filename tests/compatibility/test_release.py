@@ -43,7 +43,7 @@ def report(request, released_python, server, tmp_path_factory):
 
 
 def require_both_routes(client):
-    if (client.info().kernels, client.info().jpeg_decoder) != ("avx2", "turbojpeg"):
+    if client.info().kernels not in ("avx512", "avx2") or client.info().jpeg_decoder != "turbojpeg":
         pytest.skip("the pixel route needs AVX2, and the YCbCr route libturbojpeg too")
 
 

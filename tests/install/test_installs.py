@@ -62,7 +62,7 @@ def assert_run_is_exact_on_the_c_kernels(programs, folder):
     saved = safetensors.numpy.load_file(folder / "out/picture.png.safetensors")
     assert vectors.digest(saved["vision_patches_bthwc"]) == CASE["patches"]
     kernels = json.loads(call(programs / "patchwire", "info", "--json", cwd=folder))["kernels"]
-    assert kernels in ("avx2", "neon", "portable")
+    assert kernels in ("avx512", "avx2", "neon", "portable")
 
 
 def test_the_wheel_runs_on_the_c_kernels_without_torch(wheel, tmp_path):

@@ -80,7 +80,7 @@ def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
 @_flag("--device", "Where video is reduced: cpu, or a torch device such as cuda or cuda:1.", default="cpu")
 @_flag("--shared-memory/--no-shared-memory", "Offer shared memory to clients on this host.", default=True)
 @_word(
-    "--kernels", "The resize and patch kernels. All give the same bytes.", "auto", "avx2", "neon", "portable", "plain"
+    "--kernels", "The pixel kernels. All give the same bytes.", "auto", "avx512", "avx2", "neon", "portable", "plain"
 )
 @_word("--jpeg-decoder", "Both give the same bytes.", "auto", "turbojpeg", "pillow")
 @_limit("--max-input-bytes", "The largest upload.", default=_DEFAULTS.max_input_bytes)

@@ -74,9 +74,9 @@ def resized(kernels, pixels, step):
 
 
 def test_every_instruction_set_of_this_processor_is_tested():
-    flags = Path("/proc/cpuinfo").read_text().split()
-    tables = {"avx2": "avx2", "neon": "asimd"}
-    assert list(KERNELS) == [*(name for name, flag in tables.items() if flag in flags), "portable"]
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    tables = {"avx512": {"avx512vbmi", "avx512_vnni"}, "avx2": {"avx2"}, "neon": {"asimd"}}
+    assert list(KERNELS) == [*(name for name, needed in tables.items() if needed <= flags), "portable"]
 
 
 @pytest.mark.slow
@@ -182,6 +182,18 @@ def test_tiles_equal_the_plain_path_for_any_grid_order_dtype_and_padding(kernels
         kernels.to_planes(pixels, got.transpose(np.argsort(order))[part], table)
         PLAIN.to_planes(pixels, expected.transpose(np.argsort(order))[part], table)
         assert np.array_equal(got, expected), (shape, order)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32"])
+def test_wide_tiles_equal_the_plain_path_at_every_width(kernels, dtype):
+    random = np.random.default_rng(23)
+    for width in range(28, 200):
+        pixels = random.integers(0, 256, (3, 2 * width - int(random.integers(width + 2)), 3), np.uint8)
+        table = random.integers(0, np.iinfo(dtype).max, (3, 257), dtype)
+        got, expected = np.zeros((2, 1, 2, 1, 1, 3, 1, 4, width + 1), dtype)
+        kernels.to_planes(pixels, got[..., :width], table)
+        PLAIN.to_planes(pixels, expected[..., :width], table)
+        assert np.array_equal(got, expected), width
 
 
 def test_what_the_picture_does_not_cover_gets_the_tables_last_entry():
