@@ -18,6 +18,7 @@ static const Kernels AVX2_KERNELS = {
 
 static const Kernels AVX512_KERNELS = {
     "avx512", resize_height_avx512, resize_width_avx512, patchify_avx2, to_planes_avx512, reduce_avx2,
+    resize_floats_avx2,
 };
 
 /* VBMI also leaves out the processors before Ice Lake, which slow their clocks for 512-bit work. */
@@ -28,14 +29,15 @@ static bool has_avx512(void) {
 
 static bool has_avx2(void) {
     unsigned int eax, ebx, ecx, edx;
-    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) && (ecx & bit_FMA);
+    return __builtin_cpu_supports("avx2") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C) &&
+           (ecx & bit_FMA);
 }
 
 #endif
 
 #if HAVE_NEON
 static const Kernels NEON_KERNELS = {
-    "neon", resize_height_neon, resize_width_neon, patchify_neon, to_planes_neon, reduce_portable,
+    "neon", resize_height_neon, resize_width_neon, patchify_neon, to_planes_neon, reduce_portable, resize_floats_portable,
 };
 #endif
 

@@ -82,8 +82,8 @@ def test_every_instruction_set_of_this_processor_is_tested():
 @pytest.mark.slow
 @pytest.mark.skipif(not IS_EMULATING, reason="nothing is cross-compiled in this run")
 def test_the_arm_build_fuses_no_multiply_and_add(arm_build):
-    """A fused one changes a weight too seldom for random sizes to show it."""
-    assembly = "".join(path.read_text() for path in arm_build.glob("*.s"))
+    """A fused one changes a weight too seldom for random sizes to show it. The float resize asks for its own."""
+    assembly = "".join(path.read_text() for path in arm_build.glob("*.s") if "resize_floats" not in path.name)
     assert "\tfmul\t" in assembly
     assert re.findall(r"\t(fn?madd|fn?msub|fml[as])\t", assembly) == []
 
