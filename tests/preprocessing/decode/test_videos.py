@@ -80,6 +80,7 @@ def test_frames_after_a_change_of_size_are_scaled_to_the_first():
     frames, _ = media.decode_in_sequence(data)
     expected = [Image.fromarray(frame).resize((64, 48), Image.Resampling.BICUBIC) for frame in frames]
     assert np.array_equal(sampled(data, 4)["frames"], [expected[index] for index in (0, 4, 7, 11)])
+    assert "changes size" in sampled(data, 4).warnings[-1]
 
 
 def test_tags_that_are_not_utf8_spoil_no_frame():

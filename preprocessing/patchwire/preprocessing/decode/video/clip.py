@@ -120,6 +120,8 @@ class Video(Clip):
 
     def _convert(self, index: int, seconds: float, frame: av.VideoFrame) -> Frame:
         self._job.limits.check_pixels(f"frame {index} of {self.label}", Size(frame.height, frame.width))
+        if self._orientation.size(Size(frame.height, frame.width)) != self.description.size:
+            self.description.warn("the video changes size, so later frames are scaled to the size of the first")
         try:
             pixels = self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
         except av.FFmpegError as error:
