@@ -23,9 +23,10 @@ ENGINE = {
     "max_num_seqs": 8,
     "max_num_batched_tokens": 2048,
     "enable_chunked_prefill": True,
+    "long_prefill_token_threshold": 1024,  # Or a clip's prefill would fill every step, and text wait for all of it.
     "disable_uvicorn_access_log": True,
 }
-TEXT_INTERVAL_SECONDS = 0.05
+TEXT_INTERVAL_SECONDS = 0.1
 
 _numbers = itertools.count()
 

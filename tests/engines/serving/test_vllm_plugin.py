@@ -4,13 +4,14 @@ import asyncio
 import functools
 import io
 import os
+import re
 import signal
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from vllm.exceptions import GracefulHTTPError, VLLMValidationError
+from vllm.exceptions import GracefulHTTPError
 from vllm.multimodal.media import ImageMediaIO
 from vllm.multimodal.video_decoders import opencv
 
@@ -36,7 +37,7 @@ JPEG, PNG = media.encode(PIXELS, "JPEG"), media.encode(vectors.picture(300, 90, 
 TRANSPARENT = media.encode(np.dstack([PIXELS, PIXELS[..., 0]]))
 CLIP = media.clip(60)
 FRAME_BY_FRAME = ("gemma4", "minicpmv4_6")
-"""vLLM gives their videos to the image processor."""
+"""vLLM gives their frames to the image processor, so a video costs one call, and then one for each frame."""
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +92,8 @@ def test_every_family_renders_as_vllm_does(pair, name):
     if (limits := both.stock.mm_processor.info.allowed_mm_limits)["image"] > 1:
         both.assert_taken(("image", PNG), "and", ("image", JPEG), ("image", TRANSPARENT))
     if name in FRAME_BY_FRAME:
-        assert "leaves videos to vLLM: vLLM does not give them to" in line
-        assert both.compare(("video", media.clip(9)), ("image", JPEG)) == (1, 1, [])
+        assert re.search("takes videos in place of .*ImageProcessor", line)
+        assert both.compare(("video", media.clip(9)), ("image", JPEG)) == (1 + 9 + 1, 0, [])
     elif tiny_models.takes_video(name):
         assert "takes videos in place of" in line
         both.assert_taken(("video", CLIP), "What happens?")
@@ -114,6 +115,12 @@ def test_frames_are_chosen_as_vllm_does(pair, name):
         pair(name).assert_taken(("video", data))
 
 
+def test_a_video_is_turned_upright_as_vllm_turns_it(pair):
+    for degrees in (90, 180, 270):
+        turned = media.video(media.moving_frames(9), prepare=lambda stream, by=degrees: stream.set_display_rotation(by))
+        pair("qwen2_vl").assert_taken(("video", turned))
+
+
 def test_images_are_decoded_as_vllm_does(pair):
     formats = [media.encode(PIXELS, format) for format in ("WEBP", "GIF", "BMP", "TIFF", "AVIF")]
     modes = [media.encode(Image.open(io.BytesIO(TRANSPARENT)).convert(mode)) for mode in ("LA", "P", "1")]
@@ -127,22 +134,24 @@ def test_images_are_decoded_as_vllm_does(pair):
 
 
 @pytest.mark.skipif("PATCHWIRE_CORPUS" not in os.environ, reason="PATCHWIRE_CORPUS names no folder of real files")
-def test_real_files_render_as_they_do_in_vllm_or_fail_as_they_do(pair):
-    both, taken = pair("qwen2_vl", mm_processor_kwargs={"max_pixels": 200_000}), 0
+def test_real_files_render_as_they_do_in_vllm_or_fail_as_they_do(pair, subtests):
+    both, outcomes = pair("qwen2_vl", mm_processor_kwargs={"max_pixels": 200_000}), {}
     videos = (".mp4", ".mov", ".mkv", ".webm", ".avi", ".ts")
     for path in sorted(Path(os.environ["PATCHWIRE_CORPUS"]).glob("*/*")):
         if not path.is_file() or path.stat().st_size > 3 << 20:
             continue
-        print(path)
         part = ("video" if path.suffix in videos else "image", path.read_bytes())
         try:
             render(both.stock, part)
-        except Exception as error:
-            with pytest.raises(type(error)):
+        except ValueError:
+            with pytest.raises(ValueError):  # noqa: PT011 (each file has its own cause)
                 render(both.plugin, part)
+        except (RuntimeError, ZeroDivisionError):  # vLLM has one frame of it or none, and answers 500.
+            continue
         else:
-            taken += both.compare(part) == (1, 0, [])
-    assert taken > 50
+            with subtests.test(path.name):
+                outcomes[path.name] = both.compare(part)
+    assert sum(outcome == (1, 0, []) for outcome in outcomes.values()) > 0.75 * len(outcomes), outcomes
 
 
 OPTIONS = [
@@ -218,7 +227,7 @@ def test_a_model_that_cannot_be_matched_goes_to_vllm_with_one_line(pair):
     ids=["cut JPEG", "HTML", "cut MP4"],
 )
 def test_bad_media_is_the_callers_error_and_names_the_cause(pair, part, words):
-    with pytest.raises((ValueError, VLLMValidationError), match=words):
+    with pytest.raises(ValueError, match=words):
         render(pair("qwen2_vl").plugin, part)
 
 

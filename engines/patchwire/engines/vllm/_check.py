@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from vllm.transformers_utils.processor import get_video_processor_cls_name
@@ -22,10 +23,8 @@ def check(mm_processor: Any, modality: str) -> tuple[str, str]:
     vLLM's models each call transformers in their own way, or not at all, and its releases differ in their roundings.
     """
     info, config = mm_processor.info, mm_processor.info.ctx.model_config
-    processor = getattr(info.get_hf_processor(), f"{modality}_processor", None)
-    if processor is None:
-        raise Mismatch(f"vLLM runs no {modality} processor of transformers")
-    stand_in(processor, modality)
+    for kind in ("image", "video"):
+        stand_in(getattr(info.get_hf_processor(), f"{kind}_processor", None), kind)
 
     connector, token = Connector(config.get_multimodal_config().media_io_kwargs), deferred.set([modality])
     try:
@@ -42,22 +41,21 @@ def check(mm_processor: Any, modality: str) -> tuple[str, str]:
     def render(items: list[Any]) -> Any:
         return mm_processor(text, info.parse_mm_data({modality: items}))
 
-    name = type(processor).__name__
-    theirs = render([encoded.decode_in_vllm() if (encoded := encoded_of(each)) else each for each in media])
     # Most models cast floats to their own dtype at once, and then there are fewer bytes to move and none to cast.
     for dtype in dict.fromkeys([str(config.dtype).removeprefix("torch."), "float32"]):
         rendering = Rendering(may_block=True, dtypes={modality: dtype})
         try:
-            is_same = _described(run(rendering, lambda: render(media))) == _described(theirs)
+            ours = _described(run(rendering, lambda: render(media)))
         except (Mismatch, PatchwireError):
             raise
         except Exception:  # vLLM has tried to read a placeholder, or to give bfloat16 to NumPy.
-            is_same = False
+            ours = None
+        theirs = render([encoded.decode_in_vllm() if (encoded := encoded_of(each)) else each for each in media])
         if not rendering.calls:
-            raise Mismatch(f"vLLM does not give them to {name} as they are")
-        if is_same:
-            return name, dtype
-    raise Mismatch(f"this release's {name} gives other tensors than patchwire")
+            raise Mismatch("vLLM does not give them to a processor of transformers as they are")
+        if ours == _described(theirs):
+            return rendering.processor_name, dtype
+    raise Mismatch(f"this release's {rendering.processor_name} gives other tensors than patchwire")
 
 
 def _described(rendered: Any) -> list[Any]:
@@ -73,8 +71,6 @@ def _data_url(data: bytes) -> str:
 
 @cache
 def _clip_url() -> str:
-    import cv2
-
     scene = (np.arange(120 * 120 * 3) ** 2 // 7 % 256).astype(np.uint8).reshape(120, 120, 3)
     with tempfile.TemporaryDirectory() as folder:
         writer = cv2.VideoWriter(f"{folder}/clip.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 4, (96, 64))

@@ -2,14 +2,15 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from PIL import ExifTags, Image
@@ -70,6 +71,13 @@ class Encoded:
             raise Mismatch("the video asks to be mirrored, which OpenCV ignores")
 
 
+class Frame(NamedTuple):
+    """One of the chosen frames, for the models that give a video to their image processor."""
+
+    video: Encoded
+    position: int
+
+
 def encoded_of(item: object) -> Encoded | None:
     """Of a placeholder, in any of the wrappings that vLLM gives media."""
     while isinstance(item, MediaWithBytes | tuple) and item != ():
@@ -121,13 +129,23 @@ def _diagnosis(payload: Payload) -> str:
 class _ImagePlaceholder(Image.Image):
     """Reading its pixels is an error, which sends the request down vLLM's own path."""
 
-    def __init__(self, encoded: Encoded) -> None:
+    def __init__(self, encoded: Encoded, frame: Frame | None = None) -> None:
         super().__init__()
         self._mode, self._size = "RGB", (encoded.size.width, encoded.size.height)
-        self.patchwire_encoded = encoded
+        self.patchwire_encoded, self.patchwire_frame = encoded, frame
 
     def load(self) -> Any:
         raise Mismatch("vLLM reads this model's pixels itself")
+
+
+class _VideoPlaceholder(torch.Tensor):
+    """It is on the meta device, so it has a shape and cannot be read."""
+
+    patchwire_encoded: Encoded
+
+    def __iter__(self) -> Iterator[Any]:
+        video = self.patchwire_encoded
+        return (_ImagePlaceholder(video, Frame(video, position)) for position in range(len(self)))
 
 
 def _image(media_io: Any, payload: Payload) -> Any:
@@ -169,6 +187,7 @@ def _video(media_io: Any, payload: Payload) -> Any:
         frames, metadata = choosing.load_bytes(payload.content).media
     except TypeError:
         raise Mismatch(f"{loader.__name__} reads the frames itself") from None
+    frames = frames.as_subclass(_VideoPlaceholder)
     frames.patchwire_encoded = Encoded(
         payload,
         Size(*frames.shape[1:3]),
@@ -201,7 +220,6 @@ class _HeaderLoader(VideoBackend):  # type: ignore[misc]
         backend: str = "opencv",
         **options: Any,
     ) -> tuple[torch.Tensor, dict[str, Any]]:
-        """The frames are a meta tensor, which has a shape and cannot be read."""
         if backend != "opencv" or frame_recovery:
             raise Mismatch("media_io_kwargs has a backend or frame_recovery")
         sampling, _ = video_decoders.resolve_video_backend_kwargs(backend, options)
@@ -219,29 +237,30 @@ class _HeaderLoader(VideoBackend):  # type: ignore[misc]
 
 def _read_header(data: bytes) -> tuple[Size, Any, int]:
     """The upright size, vLLM's count and rate of frames, and the number of packets."""
-    import cv2
-
-    file = io.BytesIO(data)  # OpenCV takes no reference to it.
-    packets = cv2.VideoCapture(file, OpenCVVideoBackendMixin.get_cv2_video_api(), [cv2.CAP_PROP_FORMAT, -1])
-    try:
-        if not packets.isOpened():
-            raise Mismatch("the header cannot be read")
-        count, rate = int(packets.get(cv2.CAP_PROP_FRAME_COUNT)), packets.get(cv2.CAP_PROP_FPS)
-        height, width = (int(packets.get(side)) for side in (cv2.CAP_PROP_FRAME_HEIGHT, cv2.CAP_PROP_FRAME_WIDTH))
-        pixel_format = int(packets.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)).to_bytes(8, "little", signed=True)[:4]
-        if pixel_format not in _PIXEL_FORMATS or height % 2:
+    with _captured(data) as pictures:
+        count, rate = int(pictures.get(cv2.CAP_PROP_FRAME_COUNT)), pictures.get(cv2.CAP_PROP_FPS)
+        size = Size(int(pictures.get(cv2.CAP_PROP_FRAME_HEIGHT)), int(pictures.get(cv2.CAP_PROP_FRAME_WIDTH)))
+        pixel_format = int(pictures.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT)).to_bytes(8, "little", signed=True)[:4]
+    # This way OpenCV decodes nothing, and gives the size as it is stored.
+    with _captured(data, cv2.CAP_PROP_FORMAT, -1) as packets:
+        if pixel_format not in _PIXEL_FORMATS or packets.get(cv2.CAP_PROP_FRAME_HEIGHT) % 2:
             raise Mismatch("OpenCV gives other colours for more than 8 bits, or for an odd height")
-        size = Size(width, height) if packets.get(cv2.CAP_PROP_ORIENTATION_META) % 180 else Size(height, width)
         milliseconds = []
         while packets.grab():
             milliseconds.append(packets.get(cv2.CAP_PROP_POS_MSEC))
-    finally:
-        packets.release()
     # vLLM tests the header's count by decoding the video's end. With a frame on every tick it can only find it right.
-    if (
-        rate > 0
-        and len(milliseconds) == count
-        and np.array_equal(np.rint(np.sort(milliseconds) * rate / 1000), range(count))
-    ):
+    if rate > 0 and len(milliseconds) == count and (np.rint(np.sort(milliseconds) * rate / 1000) == range(count)).all():
         return size, video_decoders.VideoSourceMetadata(count, rate, count / rate), count
     return size, OpenCVVideoBackendMixin.get_video_metadata(data), len(milliseconds)
+
+
+@contextmanager
+def _captured(data: bytes, *parameters: int) -> Iterator[Any]:
+    with io.BytesIO(data) as file:
+        capture = cv2.VideoCapture(file, OpenCVVideoBackendMixin.get_cv2_video_api(), list(parameters))
+        try:
+            if not capture.isOpened():
+                raise Mismatch("the header cannot be read")
+            yield capture
+        finally:
+            capture.release()

@@ -19,9 +19,9 @@ from transformers.video_utils import make_batched_metadata, make_batched_videos
 
 from patchwire import prompts
 from patchwire.engines._environment import shared_client
-from patchwire.engines.vllm._loading import Encoded, Mismatch, encoded_of
+from patchwire.engines.vllm._loading import Encoded, Frame, Mismatch, encoded_of
 from patchwire.errors import InvalidArgument, Unavailable
-from patchwire.recipes import FrameSampling, Recipe, families
+from patchwire.recipes import Frames, FrameSampling, Recipe, families
 from patchwire.recipes.model_files import ModelFiles
 from patchwire.results import Result
 
@@ -47,12 +47,17 @@ class Rendering:
     uncached: Sequence[Encoded] = ()
     """The prompt's files that vLLM's cache lacks."""
     calls: dict[tuple[Hashable, Recipe], "Future[Result]"] = field(default_factory=dict)
+    processor_name: str = ""
+    """Of the last that was stood in for."""
 
-    def start(self, media: Encoded | Any, recipe: Recipe) -> "Future[Result]":
-        """`media` is a file, or pixels."""
+    def start(self, media: Encoded | Frame | Any, recipe: Recipe) -> "Future[Result]":
+        """`media` is a file, a frame of one, or pixels."""
         key: Hashable = media
         if isinstance(media, Encoded):
             recipe = replace(recipe, decode=media.decode)
+        elif isinstance(media, Frame):
+            (decoded,) = self.results([self.start(media.video, _of_frames(Recipe(Frames()), media.video.frames))])
+            media = decoded["frames"][media.position]
         elif self.may_block:
             key = object()
         else:
@@ -91,21 +96,20 @@ def run(rendering: Rendering, process: Callable[[], Any]) -> Any:
 def stand_in(processor: object, modality: str) -> None:
     """Changes the class, since vLLM copies and rebuilds its processors. Outside a Rendering it acts as before."""
     kind: Any = type(processor)
-    if not kind.__module__.startswith("transformers.models."):
-        raise Mismatch(f"vLLM has a processor of its own for them ({kind.__name__})")
-    if not hasattr(kind.preprocess, "patchwire_modality"):
+    if kind.__module__.startswith("transformers.models.") and not hasattr(kind.preprocess, "patchwire_modality"):
         kind.preprocess = _replacing(kind.preprocess, modality)
 
 
 def _replacing(original: Callable[..., Any], modality: str) -> Callable[..., Any]:
     @wraps(original)
     def preprocess(processor: Any, *arguments: Any, **options: Any) -> Any:
-        if (rendering := current.get()) is None or modality not in rendering.dtypes:
+        if (rendering := current.get()) is None:
             return original(processor, *arguments, **options)
         media, *others = arguments or [options.pop(f"{modality}s")]
-        if rendering.has_decoded_video and not _has_file(media):
-            # These may be a video's frames, one to a call, and each call would cost an attempt.
+        # Pixels beside a video that vLLM has decoded may be its frames, one to a call, and a call costs an attempt.
+        if not _has_file(media) and (modality not in rendering.dtypes or rendering.has_decoded_video):
             return original(processor, media, *others, **options)
+        rendering.processor_name = type(processor).__name__
         try:
             if any(each is not None for each in others):
                 raise Mismatch(f"{type(processor).__name__} is given more than {modality}s")
@@ -137,7 +141,7 @@ def _settings(processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _recipe(rendering: Rendering, processor: Any, settings: Mapping[str, Any], modality: str, **parts: Any) -> Recipe:
+def _recipe(processor: Any, settings: Mapping[str, Any], modality: str, dtype: Any, **parts: Any) -> Recipe:
     name, valid = type(processor).__name__, processor.valid_kwargs.__annotations__
     if not type(processor).__module__.startswith("transformers.models."):
         raise Mismatch(f"{name} is not transformers' own")
@@ -148,28 +152,34 @@ def _recipe(rendering: Rendering, processor: Any, settings: Mapping[str, Any], m
         given |= {key: getattr(processor, key, None) for key in kind.own_settings() if key not in valid}
         family = kind.read(_NO_FILES, {key: value for key, value in given.items() if key not in _SAMPLING})
         if family.values.dtype == "float32":
-            family = replace(family, dtype=rendering.dtypes[modality])
+            family = replace(family, dtype=dtype)
         return family.as_recipe(resampler="pillow" if processor.backend == "pil" else "torchvision", **parts)
     except InvalidArgument as error:
         raise Mismatch(str(error)) from None
 
 
 def _images(rendering: Rendering, processor: Any, images: Any, settings: dict[str, Any]) -> BatchFeature:
-    recipe = _recipe(rendering, processor, settings, "image")
     images = images if isinstance(images, list | tuple) else [images]
     is_nested = all(isinstance(each, list | tuple) for each in images)
     batch = [[*map(_media, prompt)] for prompt in (images if is_nested else [images])]
+    first = batch[0][0]
+    recipe = _recipe(processor, settings, "image", rendering.dtypes["video" if isinstance(first, Frame) else "image"])
     calls = [
         [rendering.start(media, prompts.recipe_for(recipe, len(prompt) if is_nested else 1)) for media in prompt]
         for prompt in batch
     ]
-    for other in rendering.others([media for prompt in batch for media in prompt], is_video=False):
+    others: Sequence[object] = ()
+    if not isinstance(first, Frame):
+        others = rendering.others([media for prompt in batch for media in prompt], is_video=False)
+    elif first.position == 0:
+        others = [Frame(first.video, position) for position in range(len(first.video.frames))]
+    for other in others:
         rendering.start(other, recipe)
     return _features(prompts.join(recipe, [*map(rendering.results, calls)]), settings)
 
 
 def _videos(rendering: Rendering, processor: Any, videos: Any, settings: dict[str, Any]) -> BatchFeature:
-    recipe = _recipe(rendering, processor, settings, "video", sampling=FrameSampling())
+    recipe = _recipe(processor, settings, "video", rendering.dtypes["video"], sampling=FrameSampling())
     videos = make_batched_videos(videos)
     metadata, calls = make_batched_metadata(videos, video_metadata=settings.pop("video_metadata", None)), []
     batch = [_media(video, rank=4) for video in videos]
@@ -178,19 +188,23 @@ def _videos(rendering: Rendering, processor: Any, videos: Any, settings: dict[st
         if settings.get("do_sample_frames"):
             described.frames_indices = processor.sample_frames(metadata=described, **settings)
             indices = indices[np.asarray(described.frames_indices)]
-        calls.append(rendering.start(media, replace(recipe, sampling=FrameSampling(indices=indices.tolist()))))
+        calls.append(rendering.start(media, _of_frames(recipe, indices.tolist())))
     for other in () if settings.get("do_sample_frames") else rendering.others(batch, is_video=True):
-        rendering.start(other, replace(recipe, sampling=FrameSampling(indices=other.frames)))
+        rendering.start(other, _of_frames(recipe, other.frames))
     features = _features(prompts.join(recipe, [rendering.results(calls)]), settings)
     if settings.get("return_metadata"):
         features["video_metadata"] = metadata
     return features
 
 
-def _media(item: Any, rank: int = 3) -> Encoded | Any:
+def _of_frames(recipe: Recipe, indices: Sequence[int]) -> Recipe:
+    return replace(recipe, sampling=FrameSampling(indices=indices))
+
+
+def _media(item: Any, rank: int = 3) -> Encoded | Frame | Any:
     """The file behind a placeholder, or else the pixels, with their channels last."""
     if (encoded := encoded_of(item)) is not None:
-        return encoded
+        return getattr(item, "patchwire_frame", None) or encoded
     if isinstance(item, Image.Image) and item.mode == "RGB":
         return np.asarray(item)
     pixels = item.numpy() if isinstance(item, torch.Tensor) and item.is_cpu else item

@@ -8,7 +8,7 @@ from functools import cache, partial
 from http import HTTPStatus
 from typing import Any
 
-from vllm.exceptions import GracefulHTTPError, VLLMClientError, VLLMValidationError
+from vllm.exceptions import GracefulHTTPError, VLLMClientError
 from vllm.multimodal.media import MEDIA_CONNECTOR_REGISTRY, MediaConnector
 from vllm.multimodal.media.connector import global_thread_pool
 from vllm.renderers import BaseRenderer
@@ -19,7 +19,7 @@ from patchwire.engines import _environment
 from patchwire.engines.vllm._check import check
 from patchwire.engines.vllm._loading import Connector, Mismatch, deferred, encoded_of, logger
 from patchwire.engines.vllm._processors import Rendering, current, run
-from patchwire.errors import DeadlineExceeded, InvalidArgument
+from patchwire.errors import DeadlineExceeded, InvalidArgument, Unavailable
 
 _MODALITIES = ("image", "video")
 _SECONDS_OFF_AFTER_A_TIMEOUT = 30.0
@@ -107,8 +107,10 @@ class Renderer(BaseRenderer):  # type: ignore[misc]
 
     def _attempt(self, rendering: Rendering, media: MediaByModality, process: Callable[[], Any]) -> Any:
         """None if calls are in flight."""
+        if not media.keys() & self._dtypes:
+            return process()
         if time.monotonic() < self._off_until:
-            raise DeadlineExceeded("a recent call timed out", "RECENT_TIMEOUT")
+            raise Unavailable("a recent call timed out")
         self._check_once()
         rendering.dtypes, rendering.has_decoded_video = self._dtypes, "video" in media.keys() - self._dtypes
         rendered = run(rendering, process)
@@ -150,12 +152,12 @@ class Renderer(BaseRenderer):  # type: ignore[misc]
             yield
         except ValueError:
             if isinstance(cause, InvalidArgument) and cause.reason != "LIMIT_EXCEEDED":
-                raise VLLMValidationError(str(cause)) from None
+                raise cause from None  # A ValueError too, and so a 400.
             raise
         logger.warning_once("patchwire leaves some requests to vLLM: %s", _reason(cause))
 
     def _note_outage(self, error: Exception) -> None:
-        if isinstance(error, DeadlineExceeded) and error.reason != "RECENT_TIMEOUT":
+        if isinstance(error, DeadlineExceeded) and not _environment.is_required():
             self._off_until = time.monotonic() + _SECONDS_OFF_AFTER_A_TIMEOUT  # Or every request would wait as long.
         if not self._is_out:
             self._is_out = True
