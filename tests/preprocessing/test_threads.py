@@ -1,14 +1,17 @@
 """One call on several threads. The tests of sparse decoding and of every family hold its bytes too."""
 
 import functools
+import io
 import multiprocessing
+import random
 import threading
 
+import av
 import numpy as np
 import pytest
 
 from patchwire import preprocessing, recipes
-from patchwire.errors import Cancelled, InvalidArgument
+from patchwire.errors import Cancelled, InvalidArgument, PatchwireError
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing import kernels, pipeline
 from patchwire.preprocessing.decode.video.track import Track
@@ -69,6 +72,41 @@ def test_bands_are_made_at_the_same_time(name, kernel, recipe, threads, monkeypa
     assert len(set(callers)) >= threads
 
 
+@pytest.mark.parametrize(
+    ("codec", "container", "pix_fmt", "options"),
+    [
+        ("libx264", "mp4", "yuv420p", {}),
+        ("libx265", "mp4", "yuv420p", {"preset": "ultrafast"}),
+        ("libvpx", "webm", "yuv420p", {}),
+        ("libvpx-vp9", "webm", "yuv420p", {"deadline": "realtime"}),
+        ("mpeg2video", "mov", "yuv420p", {}),
+        ("mpeg4", "mp4", "yuv420p", {}),
+        ("mjpeg", "avi", "yuvj420p", {}),
+    ],
+)
+def test_damage_inside_packets_gives_the_same_batches_warnings_and_error(codec, container, pix_fmt, options):
+    frames, draw = media.moving_frames(24, 256, 256), random.Random(codec)
+    sound = media.video(frames, codec, container, pix_fmt=pix_fmt, options={"g": "6", **options})
+    with av.open(io.BytesIO(sound)) as file:
+        packets = [bytes(packet) for packet in file.demux(video=0) if packet.size]
+
+    def outcome(data, threads):
+        found, recipe = [], recipes.frames(FrameSampling(7))
+        try:
+            for batch in preprocessing.stream(data, recipe, 2, threads=threads):
+                found.append((hash(batch["frames"].tobytes()), batch.plan))
+        except PatchwireError as error:
+            found.append(error.reason)
+        return found
+
+    for _ in range(8):
+        data = sound
+        for packet in draw.sample(packets, 2):
+            kept = draw.randrange(len(packet) // 4, len(packet))
+            data = data.replace(packet, packet[:kept] + draw.randbytes(len(packet) - kept))
+        assert outcome(data, 1) == outcome(data, 2) == outcome(data, 3)
+
+
 def test_the_default_and_small_media_start_no_thread(monkeypatch):
     started = watch(monkeypatch, Threads, "start")
     preprocessing.process(clip(), SPARSE)
@@ -91,14 +129,14 @@ def test_samples_and_prompts_take_threads(monkeypatch):
 
 
 def test_threads_that_come_and_go_change_no_frame():
-    threads, random = Threads(4), np.random.default_rng(0)
+    threads, draw = Threads(4), random.Random(0)
 
     def lend():
-        threads.spare = int(random.integers(4)) if random.random() < 0.1 else threads.spare
+        threads.spare = draw.randrange(4) if draw.random() < 0.1 else threads.spare
 
     expected, video = media.decode_in_sequence(clip())[0], opened(threads, lend)
     for _ in range(20):
-        indices = sorted(random.choice(120, random.integers(1, 60), replace=False).tolist())
+        indices = sorted(draw.sample(range(120), draw.randint(1, 60)))
         assert np.array_equal([frame.pixels for frame in video.read(indices, False)], [expected[at] for at in indices])
 
 

@@ -246,7 +246,8 @@ def test_damage_inside_a_packet_gives_the_sequential_frames_where_it_is_decoded(
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-def test_damage_that_the_index_hides_starts_process_over_and_stops_a_stream(threads):
+def test_damage_that_the_index_hides_starts_process_over_and_stops_a_stream(threads, monkeypatch):
+    monkeypatch.setattr("patchwire.preprocessing.decode.video.runs._REPORT_DAMAGE", ["png"])
     sound = media.video(media.moving_frames(40), "png", "mov", pix_fmt="rgb24")
     data = overwrite_packet(sound, 26, lambda packet: packet[:8] + bytes(len(packet) - 8))
     frames, _ = media.decode_in_sequence(data)

@@ -15,7 +15,7 @@ from patchwire.preprocessing.decode.source import Clip, Frame, Replan
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.decode.video.description import describe
 from patchwire.preprocessing.decode.video.index import Index, Scan
-from patchwire.preprocessing.decode.video.runs import IndexBroken, RunDecoder, ask_for_threads
+from patchwire.preprocessing.decode.video.runs import IndexBroken, RunDecoder, thread_bytes
 from patchwire.preprocessing.decode.video.track import Track, open_track
 from patchwire.preprocessing.job import Job
 from patchwire.recipes import Size
@@ -35,6 +35,7 @@ class Video(Clip):
         with open_track(source, job) as track:
             yield track.decode_bytes
             scan, self.decode_bytes = Scan(track), track.decode_bytes
+            self._thread_bytes = thread_bytes(track)
             first_frames: list[av.VideoFrame] = []
             for count, packet in enumerate(track.packets(), 1):
                 job.limits.check_frames(self.label, count)
@@ -106,7 +107,8 @@ class Video(Clip):
 
     def _read_sparsely(self, index: Index, indices: Sequence[int]) -> Iterator[Frame]:
         wanted, runs, job = {index.timestamp(frame): frame for frame in indices}, [*index.runs(indices)], self._job
-        ask_for_threads(job, runs, self.description.size, self.decode_bytes)
+        if self._thread_bytes:  # Even one run can use a thread, which decodes while this one resizes.
+            job.threads.ask(len(runs), self._thread_bytes)
         with ExitStack() as opened:
 
             def open_another() -> Track:

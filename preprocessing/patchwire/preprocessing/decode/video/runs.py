@@ -1,7 +1,6 @@
 """Decodes the runs between keyframes, one after another or side by side, with the same frames and the same checks."""
 
 import itertools
-import math
 import threading
 from collections import deque
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
@@ -9,11 +8,13 @@ from dataclasses import dataclass, field
 
 import av
 
-from patchwire.plan import Size
 from patchwire.preprocessing.decode.video.index import Run
 from patchwire.preprocessing.decode.video.track import Packet, Track
 from patchwire.preprocessing.job import Work
 
+_REPORT_DAMAGE = ("h264", "vp9", "libdav1d", "mpeg1video", "mpeg2video", "mpeg4")
+"""Other decoders, HEVC's among them, can silently leave part of a broken frame as its buffer was. Those bytes depend on
+what the decoder did before, so its runs stay on one thread."""
 _MIN_PIXELS = 1 << 16
 """Smaller frames take less time to decode than to pass between threads."""
 _PACKET_OVERHEAD_BYTES = 512
@@ -25,10 +26,10 @@ class IndexBroken(Exception):
     pass
 
 
-def ask_for_threads(work: Work, runs: Sequence[Run], size: Size, decode_bytes: int) -> None:
-    """Even one run has a use for a spare thread, which decodes while the caller's resizes."""
-    if math.prod(size) >= _MIN_PIXELS:
-        work.threads.ask(len(runs), _DECODERS_A_THREAD * decode_bytes)
+def thread_bytes(track: Track) -> int:
+    """The memory for each spare thread, or 0 if the track is to have none."""
+    is_large = track.decoder.height * track.decoder.width >= _MIN_PIXELS
+    return _DECODERS_A_THREAD * track.decode_bytes if is_large and track.decoder.name in _REPORT_DAMAGE else 0
 
 
 def _packets(track: Track, runs: Sequence[Run]) -> Iterator[Packet | None]:
@@ -95,7 +96,7 @@ class RunDecoder:
         self._wanted, self._work, self._open_another = wanted, work, open_another
         self._packets, self._runs = _packets(track, runs), deque(runs)
         self._first = next(self._packets)
-        self._is_large = track.decoder.height * track.decoder.width >= _MIN_PIXELS
+        self._takes_threads = thread_bytes(track) > 0
         self._free_tracks, self._room_bytes = [track], track.decode_bytes
         self._tasks: deque[_Task] = deque()
         self._left = sum(len(run.packets) for run in runs)
@@ -107,7 +108,7 @@ class RunDecoder:
         """Those with wanted timestamps."""
         try:
             while self._tasks or self._runs:
-                if not self._tasks and not (self._is_large and self._work.threads.spare):
+                if not self._tasks and not (self._takes_threads and self._work.threads.spare):
                     yield from self._decode_alone(self._runs.popleft())
                     continue
                 self._work.checkpoint()
