@@ -1,5 +1,6 @@
 """One core, one server, and contenders that take turns."""
 
+import itertools
 import json
 import os
 import platform
@@ -12,12 +13,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
+from benchmarks import inputs
 from patchwire.client import Client
 
 RESULTS = Path(__file__).parent.parent / "build" / "benchmarks"
+
+_Value = TypeVar("_Value")
+_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -60,15 +66,21 @@ def pin_to_one_core() -> None:
 
 @contextmanager
 def serve(*flags: str) -> Iterator[Server]:
+    """With the default configuration, so its cache answers any input that repeats."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "patchwire.server", "--listen", "127.0.0.1:0", "--log-level", "warning"]
-    command += ["--cache-bytes", "0", *flags]
+    command += flags
     with subprocess.Popen([*command, "--private-to", str(os.getpid())], stdout=subprocess.PIPE, text=True) as process:
         try:
             address = process.stdout.readline().split()[-1]
             yield Server(address, psutil.Process(process.pid), time.perf_counter() - start)
         finally:
             process.terminate()
+
+
+def on_unique(call: Callable[[bytes], _Value], data: bytes) -> Callable[[], _Value]:
+    """A contender that gives `call` the same JPEG or MP4 each time, in bytes that no cache has seen."""
+    return lambda: call(inputs.unique(data, next(_numbers)))
 
 
 def take_turns(

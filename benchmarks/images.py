@@ -1,4 +1,4 @@
-"""Inkling patches from JPEGs: patchwire beside the Python path and SGLang's Rust extension."""
+"""Inkling patches from JPEGs: a default patchwire server beside the Python path and SGLang's Rust extension."""
 
 import argparse
 import statistics
@@ -41,8 +41,9 @@ class Race:
     def run(self, title: str, data: bytes, rescale: bool, rounds: int, calls: int) -> dict[str, harness.Cost]:
         # The peers don't turn a photo upright.
         recipe = recipes.inkling(scale=2.0 if rescale else None, decode=recipes.Decode(apply_orientation=False))
-        contenders = {name: partial(peer, data, rescale) for name, peer in self._peers.items() if peer}
-        contenders |= {name: partial(process, data, recipe) for name, process in self._ours.items()}
+        calls_by_name = {name: partial(peer, rescale=rescale) for name, peer in self._peers.items() if peer}
+        calls_by_name |= {name: partial(process, recipe=recipe) for name, process in self._ours.items()}
+        contenders = {name: harness.on_unique(call, data) for name, call in calls_by_name.items()}
         outputs = compare(contenders) | {FLOOR: ""}
         contenders[FLOOR] = image_peers.bare_decode(data)
         alone = harness.take_turns(contenders, self._server, rounds, calls)

@@ -46,13 +46,14 @@ def against_transformers(
         Client(server.address, "stream"),
     )
     (path := folder / "picture.jpg").write_bytes(data)
-    contenders = {
-        PEER: lambda: processor(Image.open(io.BytesIO(data)), return_tensors="pt"),
-        "transformers, decoding the file itself": lambda: processor(str(path), return_tensors="pt"),
-        "in process": lambda: preprocessing.process(data, recipe).to_torch(),
-        "same host": lambda: shared.process(data, recipe).to_torch(),
-        "stream": lambda: streamed.process(data, recipe).to_torch(),
+    calls = {
+        PEER: lambda jpeg: processor(Image.open(io.BytesIO(jpeg)), return_tensors="pt"),
+        "transformers, decoding the file itself": lambda _: processor(str(path), return_tensors="pt"),
+        "in process": lambda jpeg: preprocessing.process(jpeg, recipe).to_torch(),
+        "same host": lambda jpeg: shared.process(jpeg, recipe).to_torch(),
+        "stream": lambda jpeg: streamed.process(jpeg, recipe).to_torch(),
     }
+    contenders = {name: harness.on_unique(call, data) for name, call in calls.items()}
     expected = contenders[PEER]()["pixel_values"]
     for name, contender in contenders.items():
         if (found := contender()["pixel_values"]).dtype != expected.dtype or not torch.equal(found, expected):
@@ -64,11 +65,14 @@ def against_vllm(folder: Path, data: bytes, server: harness.Server, rounds: int)
     """Each ends with the JSON object that /inference/v1/generate takes."""
     with engines.vllm_render(folder) as (url, *_):
         adapter = ServerAdapter(url, folder, Client(server.address))
-        contenders = {
-            "vllm launch render": lambda: engines.render(url, ("image", data)),
-            "ServerAdapter, through the service": lambda: adapter.request(models.AN_IMAGE, [data]),
-            "the same, through JSON and back": lambda: json.loads(json.dumps(adapter.request(models.AN_IMAGE, [data]))),
+        calls = {
+            "vllm launch render": lambda jpeg: engines.render(url, ("image", jpeg)),
+            "ServerAdapter, through the service": lambda jpeg: adapter.request(models.AN_IMAGE, [jpeg]),
+            "the same, through JSON and back": lambda jpeg: json.loads(
+                json.dumps(adapter.request(models.AN_IMAGE, [jpeg]))
+            ),
         }
+        contenders = {name: harness.on_unique(call, data) for name, call in calls.items()}
         theirs, *ours = (decode_item(each()["features"]["kwargs_data"]["image"][0]) for each in contenders.values())
         if any(item != theirs for item in ours):
             raise SystemExit("the adapter differs from vLLM, so its time would mean nothing")
