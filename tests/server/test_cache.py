@@ -133,7 +133,7 @@ def test_a_second_sight_is_a_hit_even_while_the_first_is_being_copied(cached, mo
     def twice(pixels):
         return [client.process(pixels, recipe) for _ in range(2)]
 
-    pictures = [fresh(600 + 7 * k, 700) for k in range(6)]
+    pictures = [fresh(1200 + 7 * k, 1200) for k in range(3)]  # Views are copied in the loop, and tensors in a thread.
     with Client(server.address, transport) as client:
         for pixels, (first, second) in zip(pictures, threads.map(twice, pictures), strict=True):
             assert first == second == preprocessing.process(pixels, recipe)

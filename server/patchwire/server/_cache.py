@@ -17,8 +17,8 @@ from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.recipes import MAX_SMALL_BYTES, requested_recipe
 
 _ENTRY_OVERHEAD_BYTES = 1024
-_MAX_IN_LOOP_BYTES = 1 << 20
-"""More is hashed or copied in a thread."""
+_MAX_HASHED_IN_LOOP_BYTES = 1 << 20
+_MAX_COPIED_IN_LOOP_BYTES = 8 << 20
 _BLANK_BYTES = 8 << 20
 _MAX_BLANKS = 128
 # Every other field is in the key, so that a new one cannot be forgotten.
@@ -27,33 +27,39 @@ _UNKEYED_MEDIA_FIELDS = ("name", "data", "upload_bytes", "segment_bytes")
 
 
 class _Entry:
-    """It has its memory from `fill` on, and its bytes once `filling` is done."""
+    """A copy of a batch, which is whole once `filled` is done.
 
-    def __init__(self, batch: Batch) -> None:
-        self._header, self._tensor_bytes = batch.message.header.SerializeToString(), batch.size_bytes
-        self.size_bytes = len(self._header) + batch.size_bytes + _ENTRY_OVERHEAD_BYTES
-        self._tensors: list[list[memoryview]] = []
-        self.filling: asyncio.Future[None] | None = None
+    It is kept in chunks, because the allocator can make those of what any other entry has freed.
+    """
 
-    def fill(self, tensors: Sequence[Sequence[memoryview]]) -> None:
-        """In chunks, because the allocator can make those of what any other entry has freed."""
-        self._tensors = [[np.empty(len(chunk), np.uint8).data for chunk in chunks] for chunks in tensors]
-        if self._tensor_bytes <= _MAX_IN_LOOP_BYTES:
-            self._copy(tensors)
-        else:
-            self.filling = asyncio.get_running_loop().run_in_executor(None, self._copy, tensors)
+    def __init__(self, header: bytes, batch: Batch) -> None:
+        self._header, self._tensor_bytes, self.size_bytes = header, batch.size_bytes, _entry_bytes(header, batch)
+        self._tensors = [[np.empty(len(chunk), np.uint8).data for chunk in chunks] for chunks in batch.tensors]
+        loop = asyncio.get_running_loop()
+        if batch.size_bytes > _MAX_COPIED_IN_LOOP_BYTES:
+            self.filled = loop.run_in_executor(None, self._copy, batch)
+        else:  # Cheaper than waking a thread. This too runs only once the reply has started.
+            self.filled = loop.create_future()
+            loop.call_soon(self._copy_in_loop, batch)
 
     async def batch(self) -> Batch:
-        if self.filling is not None:
-            await asyncio.shield(self.filling)
+        await asyncio.shield(self.filled)
         message = pb.ProcessResponse(trailer=pb.Trailer(cached=True))
         message.header.ParseFromString(self._header)
         message.header.ClearField("shared_memory_offsets")
         return Batch(message, self._tensor_bytes, self._tensors)
 
-    def _copy(self, tensors: Sequence[Sequence[memoryview]]) -> None:
-        for own, chunk in zip(itertools.chain(*self._tensors), itertools.chain(*tensors), strict=True):
+    def _copy_in_loop(self, batch: Batch) -> None:
+        self._copy(batch)
+        self.filled.set_result(None)
+
+    def _copy(self, batch: Batch) -> None:
+        for own, chunk in zip(itertools.chain(*self._tensors), itertools.chain(*batch.tensors), strict=True):
             np.copyto(np.asarray(own), chunk)  # NumPy releases the GIL.
+
+
+def _entry_bytes(header: bytes, batch: Batch) -> int:
+    return len(header) + batch.size_bytes + _ENTRY_OVERHEAD_BYTES
 
 
 @dataclass(slots=True)
@@ -106,16 +112,14 @@ class Cache:
         computation = self._computations[key] = _Computation()
         try:
             batch = await compute()
-            entry = _Entry(batch)
-            if is_kept := entry.size_bytes <= self._max_entry_bytes:
-                self._make_room(entry.size_bytes)
+            header = batch.message.header.SerializeToString()
+            if is_kept := (size_bytes := _entry_bytes(header, batch)) <= self._max_entry_bytes:
+                self._make_room(size_bytes)
             if is_kept or computation.waiters:
-                entry.fill(batch.tensors)
-                computation.entry = entry
-            if entry.filling is not None:
-                hold_until(entry.filling)
-            if is_kept:
-                self._keep(key, entry)
+                computation.entry = entry = _Entry(header, batch)
+                hold_until(entry.filled)
+                if is_kept:
+                    self._keep(key, entry)
             return batch
         finally:
             del self._computations[key]
@@ -147,7 +151,7 @@ class Cache:
 
 async def key_of(request: pb.ProcessRequest, content: Digest, data: bytes) -> bytes:
     """`content` has had the bytes of an upload, and `data` is other media's. How it came makes no difference."""
-    if len(data) > _MAX_IN_LOOP_BYTES:
+    if len(data) > _MAX_HASHED_IN_LOOP_BYTES:
         await asyncio.to_thread(content.update, data)
     else:
         content.update(data)
