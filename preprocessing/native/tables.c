@@ -37,7 +37,8 @@ static bool has_avx2(void) {
 
 #if HAVE_NEON
 static const Kernels NEON_KERNELS = {
-    "neon", resize_height_neon, resize_width_neon, patchify_neon, to_planes_neon, reduce_portable, resize_floats_portable,
+    "neon", resize_height_neon, resize_width_neon, patchify_neon, to_planes_neon, reduce_portable,
+    resize_floats_portable,
 };
 #endif
 

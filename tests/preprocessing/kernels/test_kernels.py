@@ -17,7 +17,7 @@ from patchwire import recipes
 from patchwire.plan import LEVELS, RAW, Table
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.source import Orientation
-from patchwire.preprocessing.kernels import _native, compiled
+from patchwire.preprocessing.kernels import _native, compiled, floats
 from patchwire.preprocessing.kernels.interface import Conversion, Pass, Ycbcr
 from patchwire.recipes.families.inkling import patch_grid, table_for
 from tests.support import arm
@@ -185,9 +185,9 @@ def test_tiles_equal_the_plain_path_for_any_grid_order_dtype_and_padding(kernels
 
 
 @pytest.mark.parametrize("dtype", ["uint16", "uint32"])
-def test_wide_tiles_equal_the_plain_path_at_every_width(kernels, dtype):
+def test_tiles_equal_the_plain_path_at_every_width(kernels, dtype):
     random = np.random.default_rng(23)
-    for width in range(28, 200):
+    for width in range(2, 200):
         pixels = random.integers(0, 256, (3, 2 * width - int(random.integers(width + 2)), 3), np.uint8)
         table = random.integers(0, np.iinfo(dtype).max, (3, 257), dtype)
         got, expected = np.zeros((2, 1, 2, 1, 1, 3, 1, 4, width + 1), dtype)
@@ -201,6 +201,17 @@ def test_what_the_picture_does_not_cover_gets_the_tables_last_entry():
     PLAIN.to_planes(np.uint8([[[1, 2, 3], [4, 5, 6], [7, 8, 9]]]), tiles, table)
     assert tiles[0, :, 0, 0, 0, 0].tolist() == [[[1, 4], [256, 256]], [[7, 256], [256, 256]]]
     assert tiles[0, 1, 0, 0, :, 0, 0].tolist() == [[7, 256], [257 + 8, 513], [514 + 9, 770]]
+
+
+def test_the_float_resize_equals_the_plain_path_for_any_size(kernels):
+    random = np.random.default_rng(29)
+    for _ in range(40):
+        pixels = any_pixels(random, *random.integers(1, 90, 2))
+        got, expected = np.zeros((2, *random.integers(1, 90, 2), 3), np.uint8)
+        blends = [floats.bilinear(pixels.shape[axis], got.shape[axis], 0, got.shape[axis]) for axis in (0, 1)]
+        kernels.resize_floats(pixels, got, *blends)
+        PLAIN.resize_floats(pixels, expected, *blends)
+        assert np.array_equal(got, expected), (pixels.shape, got.shape)
 
 
 def test_copy_equals_numpy_for_any_turn():

@@ -13,7 +13,7 @@ from tests.support.servers import tool
 
 ROOT = Path(__file__).parents[3]
 NATIVE = ROOT / "preprocessing/native"
-NAME, WEIGHTS, RESIZE, PATCHIFY, TO_PLANES, REDUCE = range(6)
+NAME, WEIGHTS, RESIZE, RESIZE_FLOATS, PATCHIFY, TO_PLANES, REDUCE = range(7)
 NOTHING = np.empty(0, np.uint8)
 
 
@@ -48,6 +48,10 @@ class Extension:
 
     def resize(self, source, target, axis, weights, isa):
         self._call(RESIZE, isa, (*weights, axis), source, target)
+
+    def resize_floats(self, source, target, rows, columns, isa):
+        constants = b"".join(array.tobytes() for array in (*rows, *columns))
+        self._call(RESIZE_FLOATS, isa, (rows[1].shape[1], columns[1].shape[1]), source, target, constants)
 
     def patchify(self, source, patches, table, line, isa):
         source, size = source if isinstance(source, tuple) else (source, ())

@@ -7,7 +7,7 @@
 
 #include "kernels.h"
 
-enum { NAME, WEIGHTS, RESIZE, PATCHIFY, TO_PLANES, REDUCE };
+enum { NAME, WEIGHTS, RESIZE, RESIZE_FLOATS, PATCHIFY, TO_PLANES, REDUCE };
 enum { ROOM = 1 << 26, GUARD = 1 << 16 };
 
 typedef struct {
@@ -35,6 +35,12 @@ static void run(const Call *call, const Kernels *kernels, uint8_t *data[3], ptrd
         Resize *resize = n[6] ? kernels->resize_width : kernels->resize_height;
         if (call->kernel == RESIZE && !resize(source, picture_of(data[1], &call->arrays[1]), weights)) abort();
         free(weights);
+    } else if (call->kernel == RESIZE_FLOATS) {
+        Blends blends[2];
+        const float *next = (const float *)data[2];
+        for (int i = 0; i < 2; next += shape[i] * (2 + n[i]), i++)
+            blends[i] = (Blends){(const int32_t(*)[2])next, next + 2 * shape[i], shape[i], n[i]};
+        if (!kernels->resize_floats(source, picture_of(data[1], &call->arrays[1]), blends[0], blends[1])) abort();
     } else if (call->kernel == PATCHIFY) {
         Conversion conversion;
         const uint8_t *line = data[2] + sizeof conversion.table;
