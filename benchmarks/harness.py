@@ -69,7 +69,7 @@ def serve(*flags: str) -> Iterator[Server]:
     """With the default configuration, so its cache answers any input that repeats."""
     start = time.perf_counter()
     command = [sys.executable, "-m", "patchwire.server", "--listen", "127.0.0.1:0", "--log-level", "warning"]
-    command += flags
+    command += ["--cache-bytes", "256Mi", *flags]  # The default, which --private-to would turn off.
     with subprocess.Popen([*command, "--private-to", str(os.getpid())], stdout=subprocess.PIPE, text=True) as process:
         try:
             address = process.stdout.readline().split()[-1]
