@@ -32,7 +32,7 @@ enum { CHANNELS = 3, CACHE_LINE = 64 };
 /* A channel's table has an entry for each byte, and then one for what lies outside the picture. */
 enum { PADDING = 256, TABLE_ENTRIES };
 
-/* 8-bit RGB. Strides are in bytes and may be negative. Only copy_picture takes a source whose
+/* 8-bit RGB. Strides are in bytes and may be negative. Only copy_picture and Flatten take a source whose
  * pixel_stride is not CHANNELS. */
 typedef struct {
     uint8_t *pixels;
@@ -169,6 +169,17 @@ typedef struct {
 typedef ptrdiff_t Reduce(const FloatVideo *video, uint8_t *target, Range range);
 Reduce reduce_portable, reduce_avx2;
 
+/* png_unfilter.c and png_flatten.c */
+
+/* Each row is its filter's number and then `length` bytes, of 1 to 4 channels. False for an unknown filter. */
+typedef bool Unfilter(uint8_t *rows, ptrdiff_t height, ptrdiff_t length, int channels);
+Unfilter unfilter_portable, unfilter_avx2;
+
+/* The source's pixel_stride is its channels. With 1, `colours` is a palette of 256. With 2 or 4 it is the
+ * background, or NULL to drop alpha. */
+typedef void Flatten(Picture source, Picture target, const uint8_t *colours);
+Flatten flatten_portable, flatten_avx2;
+
 /* copy.c */
 
 void copy_picture(Picture source, Picture target);
@@ -182,6 +193,8 @@ typedef struct {
     ToPlanes *to_planes;
     Reduce *reduce;
     ResizeFloats *resize_floats;
+    Unfilter *unfilter;
+    Flatten *flatten;
 } Kernels;
 
 enum { MAX_TABLES = 4 };

@@ -241,6 +241,58 @@ static PyObject *py_copy(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(ok, &source_view, &target_view);
 }
 
+static PyObject *py_unfilter(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *rows;
+    const Kernels *kernels;
+    int channels;
+    Py_buffer view;
+    if (!PyArg_ParseTuple(arguments, "OiO&", &rows, &channels, get_kernels, &kernels) ||
+        PyObject_GetBuffer(rows, &view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE) < 0)
+        return NULL;
+    bool ok = require(channels >= 1 && channels <= 4 && view.ndim == 2 && view.itemsize == 1 && view.shape[1] > 1 &&
+                          (view.shape[1] - 1) % channels == 0,
+                      "rows must be uint8 [H, 1 + W * channels], with 1 to 4 channels");
+    bool is_known = false;
+    if (ok) {
+        Py_BEGIN_ALLOW_THREADS
+        is_known = kernels->unfilter(view.buf, view.shape[0], view.shape[1] - 1, channels);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&view);
+    return ok ? PyBool_FromLong(is_known) : NULL;
+}
+
+static bool are_samples_for(const Py_buffer *view, Picture target) {
+    const Py_ssize_t *shape = view->shape, *strides = view->strides;
+    return view->ndim == 3 && view->itemsize == 1 && shape[0] == target.height && shape[1] == target.width &&
+           (shape[2] == 1 || ((shape[2] == 2 || shape[2] == 4) && strides[2] == 1)) &&
+           (shape[1] == 1 || strides[1] == shape[2]);
+}
+
+static PyObject *py_flatten(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from, *to;
+    const char *colours;
+    Py_ssize_t colour_bytes;
+    const Kernels *kernels;
+    if (!PyArg_ParseTuple(arguments, "OOy#O&", &from, &to, &colours, &colour_bytes, get_kernels, &kernels)) return NULL;
+    Py_buffer source_view = {0}, target_view = {0};
+    Picture target;
+    bool ok = get_picture(to, PyBUF_WRITABLE, true, &target_view, &target) &&
+              PyObject_GetBuffer(from, &source_view, PyBUF_STRIDES) == 0 &&
+              require(are_samples_for(&source_view, target), "samples must be uint8 [H, W, 1, 2 or 4], in rows") &&
+              require(source_view.shape[2] == 1 ? colour_bytes == 256 * CHANNELS
+                                                : colour_bytes == CHANNELS || colour_bytes == 0,
+                      "a palette must have 256 colours, and a background one or none");
+    if (ok) {
+        const Picture source = {source_view.buf, target.height, target.width, source_view.strides[0],
+                                source_view.shape[2]};
+        Py_BEGIN_ALLOW_THREADS
+        kernels->flatten(source, target, colour_bytes ? (const uint8_t *)colours : NULL);
+        Py_END_ALLOW_THREADS
+    }
+    return finish(ok, &source_view, &target_view);
+}
+
 static bool get_float_video(PyObject *object, int type, Py_buffer *view, FloatVideo *video) {
     if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) < 0 ||
         !require(type >= TYPE_BFLOAT16 && type <= TYPE_FLOAT32 && view->itemsize == size_of((FloatType)type) &&
@@ -285,6 +337,8 @@ static PyMethodDef FUNCTIONS[] = {
     {"patchify", py_patchify, METH_VARARGS, NULL},
     {"to_planes", py_to_planes, METH_VARARGS, NULL},
     {"reduce", py_reduce, METH_VARARGS, NULL},
+    {"unfilter", py_unfilter, METH_VARARGS, NULL},
+    {"flatten", py_flatten, METH_VARARGS, NULL},
     {"copy", py_copy, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

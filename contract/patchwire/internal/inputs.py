@@ -37,6 +37,8 @@ _TIFF_MODES = ("CMYK", "LAB", "I", "F", "I;16L")
 _SPOOL_IN_MEMORY_BYTES = 16 << 20
 _DIGEST_BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 4096
+_MIN_SPLICED_PIXELS = 1 << 13
+_STRIP_PIXELS = 1 << 17
 
 
 @dataclass(frozen=True, slots=True)
@@ -260,9 +262,33 @@ def _encode_losslessly(image: "Image") -> bytes:
     file = io.BytesIO()
     if image.mode in _TIFF_MODES:
         image.save(file, "TIFF", exif=exif, icc_profile=profile, compression="raw")
-    else:
-        image.save(file, "PNG", exif=exif, icc_profile=profile, compress_level=0)
+        return file.getvalue()
+    if image.width * image.height >= _MIN_SPLICED_PIXELS:
+        # Even with no compression, Pillow tries each filter on each row, which takes many times longer than a decode.
+        image.crop((0, 0, 1, 1)).save(corner := io.BytesIO(), "PNG", exif=exif, icc_profile=profile)
+        if corner.getvalue()[24] == 8:  # The bit depth.
+            return _splice_pixels(image, corner.getvalue())
+    image.save(file, "PNG", exif=exif, icc_profile=profile, compress_level=0)
     return file.getvalue()
+
+
+def _splice_pixels(image: "Image", png: bytes) -> bytes:
+    """Gives `png` the size of `image`, and its pixels with no filter and no compression."""
+
+    def chunk(kind: bytes, data: bytes) -> tuple[bytes, ...]:
+        return len(data).to_bytes(4), kind, data, zlib.crc32(data, zlib.crc32(kind)).to_bytes(4)
+
+    end = 8
+    while png[end + 4 : end + 8] != b"IDAT":
+        end += 12 + int.from_bytes(png[end : end + 4])
+    parts = [png[:8], *chunk(b"IHDR", image.width.to_bytes(4) + image.height.to_bytes(4) + png[24:29]), png[33:end]]
+    stream, count = zlib.compressobj(0), -(-_STRIP_PIXELS // image.width)
+    for top in range(0, image.height, count):
+        strip = np.asarray(image.crop((0, top, image.width, min(top + count, image.height))))
+        rows = np.zeros((len(strip), 1 + strip[0].size), np.uint8)
+        rows[:, 1:] = strip.reshape(len(strip), -1)
+        parts += chunk(b"IDAT", stream.compress(rows.data))
+    return b"".join([*parts, *chunk(b"IDAT", stream.flush()), *chunk(b"IEND", b"")])
 
 
 def _from_frames(frames: Sequence[object], name: str) -> Payload:

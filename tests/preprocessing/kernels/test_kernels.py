@@ -283,7 +283,7 @@ loader = machinery.ExtensionFileLoader(name, path)
 sys.modules[name] = loader.create_module(machinery.ModuleSpec(name, loader, origin=path))
 from patchwire.preprocessing.kernels import compiled
 assert compiled._native is sys.modules[name]
-sys.exit(pytest.main(["-qs", "-p", "no:cacheprovider", "--noconftest", sys.argv[1]]))
+sys.exit(pytest.main(["-qs", "-p", "no:cacheprovider", "--noconftest", *sys.argv[1:]]))
 """
     variables = {
         "LD_PRELOAD": " ".join(runtimes),
@@ -291,7 +291,11 @@ sys.exit(pytest.main(["-qs", "-p", "no:cacheprovider", "--noconftest", sys.argv[
         "SANITIZED_EXTENSION": str(extension),
     }
     done = subprocess.run(
-        [sys.executable, "-c", program, __file__], env=os.environ | variables, capture_output=True, text=True, cwd=ROOT
+        [sys.executable, "-c", program, __file__, Path(__file__).with_name("test_png.py")],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
     )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
     assert " passed" in done.stdout

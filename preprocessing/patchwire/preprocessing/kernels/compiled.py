@@ -37,6 +37,12 @@ class CompiledKernels:
     def reduce(self, values: NDArray[Any], target: NDArray[np.uint8], scale: float, offset: float) -> int:
         return _native.reduce(values, target, _FLOAT_TYPES.index(values.dtype.type), scale, offset, self._isa)
 
+    def unfilter(self, rows: NDArray[np.uint8], channels: int) -> bool:
+        return _native.unfilter(rows, channels, self._isa)
+
+    def flatten(self, samples: NDArray[np.uint8], target: Pixels, colours: bytes) -> None:
+        _native.flatten(samples, target, colours, self._isa)
+
     def copy(self, source: Pixels, target: Pixels) -> None:
         if source.strides[1] == 3:
             target[...] = source

@@ -102,5 +102,15 @@ class Kernels(Protocol):
         Both have the same five axes. `values` has any strides, and holds bfloat16 as uint16.
         """
 
+    def unfilter(self, rows: NDArray[np.uint8], channels: int) -> bool:
+        """Undoes PNG's filters in `rows`, [H, 1 + W * channels]. False if a row's first byte names no filter."""
+
+    def flatten(self, samples: NDArray[np.uint8], target: Pixels, colours: bytes) -> None:
+        """Brings `samples`, [H, W, channels], to RGB.
+
+        One channel is indices into `colours`, a palette of 256. Two and four are grey and RGB with alpha, which is
+        composited on the one colour in `colours`, or dropped if that is empty.
+        """
+
     def copy(self, source: Pixels, target: Pixels) -> None:
         """Copies a view that may be turned or mirrored. The other kernels need contiguous rows."""

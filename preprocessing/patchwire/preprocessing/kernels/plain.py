@@ -1,5 +1,6 @@
 """The kernels in Pillow and NumPy: what runs without the C extension, and the oracle for its tests."""
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from patchwire.preprocessing.kernels import floats, narrow
 from patchwire.preprocessing.kernels.interface import Blends, Conversion, Pass, Pixels, Ycbcr
 
 _PADDING = 256
+_LAST_PNG_FILTER = 4
 _STRIP_PIXELS = 1 << 24
 _SLICE_VALUES = 1 << 16
 
@@ -74,6 +76,28 @@ class PlainKernels:
                 nans += int(np.count_nonzero(np.isnan(unit)))
                 target[part] = np.rint(np.fmin(np.fmax(unit, 0), 1) * np.float32(255))
         return nans
+
+    def unfilter(self, rows: NDArray[np.uint8], channels: int) -> bool:
+        from PIL import Image
+
+        if rows[:, 0].max() > _LAST_PNG_FILTER:
+            return False
+        mode, size = ("L", "LA", "RGB", "RGBA")[channels - 1], ((rows.shape[1] - 1) // channels, len(rows))
+        image = Image.frombytes(mode, size, zlib.compress(rows.data, 0), "zip", mode)
+        rows[:, 1:] = np.asarray(image).reshape(len(rows), -1)
+        return True
+
+    def flatten(self, samples: NDArray[np.uint8], target: Pixels, colours: bytes) -> None:
+        from PIL import Image
+
+        if samples.shape[2] == 1:
+            target[...] = np.frombuffer(colours, np.uint8).reshape(-1, 3)[samples[..., 0]]
+            return
+        image = Image.fromarray(samples)
+        flat = image.convert("RGB")
+        if colours and samples[..., -1].min() < 255:
+            flat = Image.composite(flat, Image.new("RGB", image.size, tuple(colours)), image.getchannel("A"))
+        target[...] = np.asarray(flat)
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         target[...] = source

@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from patchwire.internal import buffers
+from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.source import Description
 from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import Decode
 
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _SAMPLE_FORMAT = 258, 262, 339
 _WHITE_IS_ZERO, _SIGNED = 0, 2
+_STRIP_PIXELS = 1 << 16
 
 
 def describe(image: Image.Image, rules: Decode, description: Description, bit_depth: int) -> None:
@@ -34,6 +37,10 @@ def to_rgb(
 ) -> Pixels:
     """`keyed` marks the transparent pixels of a picture that has a colour key."""
     profile, alpha = image.info.get("icc_profile"), None
+    is_simple = "transparency" not in image.info and not (rules.convert_icc and profile)
+    is_worth_strips = image.mode == "RGBA" or (image.mode == "RGB" and image.width * image.height > _STRIP_PIXELS)
+    if is_simple and is_worth_strips and _kernels.selected().name != "plain":
+        return _flattened(image, background(rules) if image.mode == "RGBA" else b"")
     if keyed is not None:
         alpha = Image.fromarray(~keyed)
     elif rules.composite_transparency and image.has_transparency_data:
@@ -44,13 +51,30 @@ def to_rgb(
     if rules.convert_icc and profile:
         image = _to_srgb(image, profile, description)
     image = _opaque(image, "RGB")
-    if alpha is not None:
+    if alpha is not None and alpha.getextrema() != (255, 255):
         image = Image.composite(image, Image.new("RGB", image.size, rules.background or "white"), alpha)
     return np.asarray(image)
 
 
+def background(rules: Decode) -> bytes:
+    """As `Kernels.flatten` takes it."""
+    return bytes(rules.background or (255, 255, 255)) if rules.composite_transparency else b""
+
+
 def tiff_bit_depth(image: Image.Image) -> int:
     return int(np.max(_tiff_tag(image, _BITS_PER_SAMPLE, 1)))
+
+
+def _flattened(image: Image.Image, background: bytes) -> Pixels:
+    """Pillow keeps four bytes a pixel. They are packed from a strip in the cache, where `np.asarray` copies twice."""
+    width, height = image.size
+    pixels, rows = np.empty((height, width, 3), np.uint8), min(height, -(-_STRIP_PIXELS // width))
+    strip = buffers.borrow("strip", (rows, width, 4))
+    window = Image.frombuffer("RGBA", (width, rows), strip, "raw", "RGBA", 0, 1)
+    for top in range(0, height, rows):
+        window.im.paste(image.im, (0, -top, width, height - top))  # Image.paste would write to a copy of the window.
+        _kernels.selected().flatten(strip[: height - top], pixels[top : top + rows], background)
+    return pixels
 
 
 def _opaque(image: Image.Image, mode: str) -> Image.Image:

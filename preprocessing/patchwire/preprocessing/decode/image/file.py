@@ -8,10 +8,11 @@ from contextlib import contextmanager
 
 import PIL.ImageFile
 from PIL import ExifTags, Image
+from PIL.PngImagePlugin import PngImageFile
 
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing.decode.image import color, jpeg, png
+from patchwire.preprocessing.decode.image import color, heic, jpeg, png
 from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation, Replan, Still
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.job import Job
@@ -65,6 +66,10 @@ class ImageFile(Still):
             # A turned picture is copied once, and a progressive one keeps 16-bit coefficients until its last scan.
             per_pixel += 3 + 3 * (self._orientation != UPRIGHT) + 6 * ("progressive" in image.info)
         self.decode_bytes = source.size + per_pixel * math.prod(self._stored_size)
+        self._tries_libdeflate = False
+        if isinstance(image, PngImageFile) and (fast_bytes := png.decode_bytes(source, image, self._rules)):
+            self._tries_libdeflate = True
+            self.decode_bytes = fast_bytes + 3 * (self._orientation != UPRIGHT) * math.prod(self._stored_size)
 
     def open(self) -> PIL.ImageFile.ImageFile:
         module, name = _READERS[self.format]
@@ -102,6 +107,19 @@ class ImageFile(Still):
                 raise Replan
             if not self._converts_colours:
                 return pixels if is_upright else self._orientation.view(pixels)
+        if self._tries_libdeflate:
+            assert isinstance(self._image, PngImageFile)
+            is_upright = self._orientation == UPRIGHT
+            pixels = png.decode(self.source, self._image, self._rules, into if is_upright else None)
+            if pixels is None:
+                self._tries_libdeflate = False
+                self.decode_bytes = self.source.size + _PILLOW_BYTES_PER_PIXEL * math.prod(self._stored_size)
+                raise Replan
+            return pixels if is_upright else self._orientation.view(pixels)
+        if self.format == "HEIC" and not self._converts_colours:
+            pixels = heic.decode(self.source, self._stored_size, self._rules, into)
+            if pixels is not None:
+                return pixels
         pixels = self.decode_frame(self._image)
         if pixels.shape[:2] != self._orientation.size(self._decoded_size):
             raise unreadable(self.source, self.format, "its pixels and its header differ in size")

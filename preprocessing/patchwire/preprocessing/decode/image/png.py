@@ -1,16 +1,72 @@
-"""What Pillow's PNG reader leaves out or gets only by decoding."""
+"""The fast way to decode a PNG, which leaves whatever it doubts to Pillow, and what Pillow's reader leaves out."""
 
 import struct
 from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 
+from patchwire.internal import buffers
 from patchwire.internal.inputs import Payload
+from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.decode.image import color
+from patchwire.preprocessing.decode.source import Description
+from patchwire.preprocessing.kernels.interface import Pixels
+from patchwire.recipes import Decode, Size
 
 _BIT_DEPTH_OFFSET = 24
 _ORIENTATION_KEYWORDS = (b"Raw profile type exif\0", b"XML:com.adobe.xmp\0", b"exif\0")
+_CHANNELS = {"L": 1, "P": 1, "LA": 2, "RGB": 3, "RGBA": 4}
+"""By Pillow's raw mode, which has a suffix for every depth but 8."""
+_MIN_PIXELS = 1 << 10  # Pillow is done with an icon sooner.
+_MAX_INFLATED_BYTES = (1 << 31) - 1
+_EVERY_INDEX = bytes(range(256))
+_GREYS = bytes(sorted(3 * _EVERY_INDEX))
+
+
+def decode_bytes(source: Payload, image: PngImagePlugin.PngImageFile, rules: Decode) -> int:
+    """The memory that `decode` takes, or 0 if the header shows that the file is for Pillow."""
+    if image.height * image.width < _MIN_PIXELS or not _has_libdeflate() or _kernels.selected().name == "plain":
+        return 0
+    if len(image.tile) != 1 or image.tile[0].args not in _CHANNELS or image.custom_mimetype:  # That marks an APNG.
+        return 0
+    has_colour_key = image.mode != "P" and "transparency" in image.info
+    if (
+        has_colour_key
+        or image.info.keys() & {"interlace", "bbox"}
+        or (rules.convert_icc and "icc_profile" in image.info)
+    ):
+        return 0
+    inflated = image.height * (1 + image.width * _CHANNELS[image.mode])
+    if inflated > _MAX_INFLATED_BYTES:
+        return 0
+    return 2 * source.size + inflated + 3 * image.height * image.width * (image.mode != "RGB")
+
+
+def decode(source: Payload, image: PngImagePlugin.PngImageFile, rules: Decode, into: Pixels | None) -> Pixels | None:
+    """`image` has read the header. None for a faulty file, which Pillow then forgives or explains."""
+    import deflate
+
+    kernels, channels, (width, height) = _kernels.selected(), _CHANNELS[image.mode], image.size
+    try:
+        colours = _palette(image, rules) if channels == 1 else color.background(rules)
+        inflated = deflate.zlib_decompress(_pixel_stream(source, image), height * (1 + width * channels))
+        rows = np.frombuffer(inflated, np.uint8).reshape(height, 1 + width * channels)
+    except MemoryError:
+        raise
+    except Exception:  # Pillow's readers of chunks raise errors of every type.
+        return None
+    if not kernels.unfilter(rows, channels):
+        return None
+    samples = rows[:, 1:].reshape(height, width, channels)
+    if channels == 3:
+        return samples
+    target = buffers.borrow_pixels("decoded", (height, width)) if into is None else into
+    kernels.flatten(samples, target, colours)
+    return target
 
 
 def bit_depth(source: Payload) -> int:
@@ -45,6 +101,45 @@ def keyed_pixels(source: Payload, image: Image.Image) -> NDArray[np.bool_] | Non
     return keyed
 
 
+@cache
+def _has_libdeflate() -> bool:
+    return find_spec("deflate") is not None
+
+
+def _palette(image: Image.Image, rules: Decode) -> bytes:
+    """What Pillow's path makes of each index, so that a short palette and transparency need no rules here."""
+    if image.mode == "L":
+        return _GREYS
+    swatch = Image.frombytes("P", (len(_EVERY_INDEX), 1), _EVERY_INDEX)
+    assert image.palette is not None
+    swatch.palette, swatch.info = image.palette.copy(), image.info.copy()
+    return color.to_rgb(swatch, rules, Description("PNG", Size(swatch.height, swatch.width))).tobytes()
+
+
+def _pixel_stream(source: Payload, image: PngImagePlugin.PngImageFile) -> bytearray:
+    """The IDAT chunks, joined. Raises unless the file ends properly, with nothing after them that Pillow acts on."""
+    whole, stream = Payload.of(memoryview(source.read())), bytearray()
+    chunks = _chunks(whole, image.tile[0].offset - 8)
+    kind, offset, length = next(chunks)
+    while kind == b"IDAT":
+        stream += whole.read(offset, length)
+        kind, offset, length = next(chunks)
+    if kind == b"IEND":
+        return stream
+    with whole.open() as file:
+        reader = PngImagePlugin.PngStream(file)
+        assert image.png is not None
+        reader.text_memory = image.png.text_memory
+        while kind in (b"tEXt", b"zTXt", b"iTXt", b"eXIf", b"tIME"):
+            if kind != b"tIME":
+                file.seek(offset)
+                reader.call(kind, offset, length)
+            kind, offset, length = next(chunks)
+    if kind != b"IEND" or reader.im_info.keys() & {"transparency", "icc_profile"}:
+        raise ValueError("a chunk after the pixels may change them")
+    return stream
+
+
 def _low_bytes(source: Payload, frame: int) -> NDArray[np.uint8]:
     # Pillow keeps the high byte of 16-bit colour. Told that the order is the other, it keeps the low one.
     image = PngImagePlugin.PngImageFile(source.open())
@@ -55,9 +150,9 @@ def _low_bytes(source: Payload, frame: int) -> NDArray[np.uint8]:
     return np.asarray(image)
 
 
-def _chunks(source: Payload) -> Iterator[tuple[bytes, int, int]]:
+def _chunks(source: Payload, offset: int = 8) -> Iterator[tuple[bytes, int, int]]:
     """Each chunk's kind, and the offset and length of its data."""
-    offset, kind = 8, b""
+    kind = b""
     while offset + 8 <= source.size and kind != b"IEND":
         length, kind = struct.unpack(">I4s", source.read(offset, 8))
         yield kind, offset + 8, length
