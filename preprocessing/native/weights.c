@@ -50,7 +50,7 @@ static Taps find_shares(const Axis *axis, ptrdiff_t output, double *shares) {
 
 /* torch takes as many bits as let the axis's largest weight fit in 16, whatever a crop will keep. */
 static int bits_that_fit(int bits, const double *shares, ptrdiff_t count) {
-    for (ptrdiff_t tap = 0; tap < count; tap++)
+    for (ptrdiff_t tap = 0; tap < count && bits > LEAST_BITS; tap++)
         while (0.5 + shares[tap] * (1 << bits) >= 1 << 15) bits--;
     return bits;
 }
