@@ -76,7 +76,7 @@ def main() -> None:
     torch.set_num_threads(1)
     screen = screenshot()
     targets = {"PNG screenshot": encode(screen), "PNG screenshot, opaque RGBA": encode(screen.convert("RGBA"))}
-    others = {"PNG photo": encode(photo_like(1080, 1920)), "WebP screenshot": encode(screen, "WEBP")}
+    others = {"PNG photo": encode(photo_like(1080, 1920))}
     with harness.serve() as server, tempfile.TemporaryDirectory() as parent:
         print(f"{harness.describe_machine(server)}, transformers {transformers.__version__}")
         folder = models.folder(Path(parent), "siglip")
