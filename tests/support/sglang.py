@@ -20,7 +20,10 @@ def load_processor(folder, package=None, **arguments):
     """With the plugin, if the environment switches it on."""
     sglang_processors.register()
     HookRegistry.apply_hooks()
-    server_args = ServerArgs(model_path=str(folder), device="cpu", host="127.0.0.1", **arguments)
+    # Some models' prefix caches are refused without a GPU, and none plays a part before the scheduler.
+    server_args = ServerArgs(
+        model_path=str(folder), device="cpu", host="127.0.0.1", disable_radix_cache=True, **arguments
+    )
     publish(server_args, role="tokenizer")
     multimodal_processor.PROCESSOR_MAPPING.clear()
     multimodal_processor.import_processors("sglang.srt.multimodal.processors")

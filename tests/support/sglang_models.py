@@ -40,6 +40,9 @@ _GLM |= _both(video_start="<|begin_of_video|>", video_end="<|end_of_video|>")
 _GLM_IMAGE = "<|begin_of_image|><|image|><|end_of_image|>"
 _PIXTRAL = _both(image="[IMG]", image_break="[IMG_BREAK]", image_end="[IMG_END]")
 _PADDLE = _both(image="<|IMAGE_PLACEHOLDER|>", vision_start="<|IMAGE_START|>", vision_end="<|IMAGE_END|>", video="<v>")
+_QWEN = _both(
+    image="<|image_pad|>", video="<|video_pad|>", vision_start="<|vision_start|>", vision_end="<|vision_end|>"
+)
 _SMALL = {"size": {"height": 56, "width": 56}}
 _LAYERS = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TINY_GEMMA = {
@@ -104,6 +107,15 @@ OWN = {
         "<|IMAGE_START|><|IMAGE_PLACEHOLDER|><|IMAGE_END|>",
         _PADDLE,
         config={"vision_config": {"tokens_per_second": 2}},
+    ),
+    "qwen3_5": Model(
+        "Qwen3VL",
+        "Qwen2VL",
+        models.AN_IMAGE,
+        _QWEN,
+        {"patch_size": 16},
+        {"video_processor": "Qwen3VLVideoProcessor"},
+        "Qwen3_5ForConditionalGeneration",
     ),
 }
 """By model type, those that SGLang has a processor for."""

@@ -128,8 +128,7 @@ def inkling(tmp_path, monkeypatch):
     }
     config |= {"text_config": {}, "vision_config": {"decoder_dmodel": 64, "patch_size": 40}, "audio_config": {}}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    # Inkling's prefix cache is refused without a GPU, and plays no part before the scheduler.
-    return lambda package=None: load_processor(tmp_path, package, skip_tokenizer_init=True, disable_radix_cache=True)
+    return lambda package=None: load_processor(tmp_path, package, skip_tokenizer_init=True)
 
 
 @pytest.mark.parametrize("where", ["service", "no package", "in process", "ready"])

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import functools
+import itertools
 import logging
 import shutil
 import subprocess
@@ -14,7 +15,7 @@ import transformers
 from fastapi import HTTPException
 from PIL import Image
 from sglang.srt.multimodal import media_budget, media_io
-from sglang.srt.multimodal.media_io import ImageData
+from sglang.srt.multimodal.media_io import ImageData, VideoData
 from sglang.srt.utils.video_decoder import VideoDecoderWrapper
 
 from patchwire import preprocessing
@@ -32,7 +33,10 @@ pytestmark = pytest.mark.timeout(600)
 
 IMAGES = list(engine_media.images())
 JPEG, CLIP = IMAGES[0], media.clip(90, 90, 160)
+GIF = media.video(media.moving_frames(8), "gif", "gif", pix_fmt="rgb8")
 PICTURE, VIDEO = {"text": models.AN_IMAGE, "image_data": [JPEG]}, {"text": models.A_VIDEO, "video_data": [CLIP]}
+A_VIDEO = {"gemma4": "<|video|>", "qwen3_5": models.A_VIDEO}
+A_VIDEO |= dict.fromkeys(("glm4v", "glm4v_moe"), "<|begin_of_video|><|video|><|end_of_video|>")
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +82,8 @@ def compare(monkeypatch):
         expected = process(own, **fields)
         with monkeypatch.context() as patch:
             patch.setattr(media_io, "_load_image", forbidden)
-            patch.setattr(VideoDecoderWrapper, "__init__", forbidden)
+            patch.setattr(VideoDecoderWrapper, "get_frames_at", forbidden)
+            patch.setattr(VideoDecoderWrapper, "get_frames_as_tensor", forbidden)
             assert_same(process(ours, **fields), expected)
 
     return check
@@ -172,6 +177,27 @@ def test_a_video_that_sglang_shrinks_or_grows_first_gives_its_request(both, comp
         compare(processors, **VIDEO | {"video_data": [media.clip(4, *size)]})
 
 
+@pytest.mark.parametrize("name", A_VIDEO)
+def test_other_families_videos_give_sglangs_own_request(both, compare, name):
+    size = {"shortest_edge": 12544, "longest_edge": 200_000}
+    processors = both(name, mm_process_config={"video": {"size": size} if name.startswith("glm") else {}})
+    for data in itertools.islice(engine_media.videos(), 1, None):
+        compare(processors, text=A_VIDEO[name], video_data=[data])
+    text = f"{A_VIDEO[name]} {sglang_models.OWN[name].placeholder} {A_VIDEO[name]}"
+    compare(processors, text=text, image_data=[JPEG], video_data=[CLIP, media.clip(90, 64, 100)])
+    with pytest.raises(ValueError, match="HTML"):
+        process(processors[0], text=A_VIDEO[name], video_data=[b"<html>"])
+
+
+@pytest.mark.parametrize("name", ["glm4v", "glm4v_moe"])
+def test_glms_settings_for_one_video_are_followed(both, compare, lines, name):
+    processors, text = both(name, mm_process_config={"video": {"fps": 4}}), base64.b64encode(CLIP).decode()
+    for options in ({}, {"fps": 1}, {"fps": 9}, {"max_frames": 4}):
+        compare(processors, text=A_VIDEO[name] * 2, video_data=[CLIP, VideoData(text, options)])
+    same(processors, text=A_VIDEO[name], video_data=[VideoData(text, {"max_tokens_per_frame": 16})])
+    assert "max_tokens_per_frame" in lines()[-1]
+
+
 def test_a_turned_video_gives_sglangs_request(both, compare, tmp_path):
     (tmp_path / "plain.mp4").write_bytes(CLIP)
     command = [shutil.which("ffmpeg"), "-v", "error", "-i", "plain.mp4", "-c", "copy", "-metadata:s:v", "rotate=90"]
@@ -228,8 +254,13 @@ def test_what_is_decoded_already_stays_with_sglang(both):
     [
         ("qwen2_vl", PICTURE | {"image_data": [media.encode(vectors.picture(40, 50), "PCX")]}, "the media"),
         ("glm4v", {"text": sglang_models.OWN["glm4v"].placeholder, "image_data": [IMAGES[2]]}, "transparent"),
+        (
+            "qwen2_vl",
+            VIDEO | {"video_data": [GIF]},
+            "FFmpeg",
+        ),
     ],
-    ids=["a format", "GLM's backgrounds"],
+    ids=["a format", "GLM's backgrounds", "an animation"],
 )
 def test_media_that_only_sglang_handles_is_left_to_it_with_one_line(both, lines, name, fields, words):
     processors = both(name)

@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from sglang.srt.multimodal.processors.executor import MultimodalProcessorExecutor
-from sglang.srt.utils import video_decoder
 
-from patchwire.engines._sglang_video import split_video_config
 from patchwire.engines.sglang_processors import _stand_ins
 from patchwire.engines.sglang_processors._loading import Loading, LoadingForTransformersBackend
 from patchwire.engines.sglang_processors._service import Service, log
+from patchwire.engines.sglang_processors._videos import videos_for
 from patchwire.errors import InvalidArgument
 from patchwire.recipes import Decode, Recipe
-from patchwire.recipes.settings import unsupported
 
 _BACKEND = "TransformersAutoMultimodalProcessor"
 _HAND_IMAGES_TO_TRANSFORMERS = (
@@ -28,8 +26,6 @@ _HAND_IMAGES_TO_TRANSFORMERS = (
     *("QwenVLImageProcessor", _BACKEND),
 )
 """SGLang's processors that do nothing to a picture between loading it and calling transformers."""
-_VIDEO_HAS_TIMES = {"qwen2_vl": False, "qwen2_5_vl": False}
-_VIDEO_HAS_TIMES |= dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), True)
 
 
 def adopt(processor: Any) -> None:
@@ -42,7 +38,7 @@ def adopt(processor: Any) -> None:
     elif type(processor).__name__ != "PatchwireInklingProcessor":
         try:
             log.info(_adopt(processor))
-        except (TypeError, ValueError) as error:
+        except Exception as error:  # transformers has many ways to refuse, and none may keep SGLang from starting.
             log.warning(f"patchwire leaves this model to SGLang: {error}")
 
 
@@ -63,11 +59,12 @@ def _adopt(processor: Any) -> str:
 
     image_config = {} if kind.__name__ == _BACKEND else copy.deepcopy(processor.image_config)
     heard = _stand_ins.options_heard(theirs, text=[processor.mm_tokens.image_token], images_kwargs=image_config)
-    body = {"service": (service := Service()), "image_recipe": recipe_for(heard), "video_recipe": None}
+    body = {"service": (service := Service()), "image_recipe": recipe_for(heard), "videos": None}
     what, rest = "images", ""
     if hasattr(theirs, "video_processor"):
         try:
-            body |= _adopt_videos(processor, decode, dtype)
+            body["videos"] = videos = videos_for(processor, decode, dtype)
+            _stand_ins.stand_in_for_videos(theirs.video_processor, videos.recipe)
             what = "images and videos"
         except (TypeError, ValueError) as error:
             rest = f", and leaves videos to SGLang: {error}"
@@ -81,18 +78,3 @@ def _adopt(processor: Any) -> str:
         setup = {"initializer": processor._worker_thread_initializer(), "prepare_task": processor._worker_task_setup()}
         processor.mm_processor_executor = MultimodalProcessorExecutor(lambda: processor._processor, 1, **setup)
     return f"patchwire processes this model's {what} ({type(part).__name__}) {service.connect()}{rest}"
-
-
-def _adopt_videos(processor: Any, decode: Decode, dtype: Any) -> dict[str, Any]:
-    has_times, part = _VIDEO_HAS_TIMES.get(processor.hf_config.model_type), processor._processor.video_processor
-    if has_times is None or type(processor).__name__ != "QwenVLImageProcessor":
-        raise InvalidArgument("it matches SGLang's handling of video for Qwen-VL alone", "UNSUPPORTED_MODEL")
-    if video_decoder._BACKEND != "torchcodec":
-        raise unsupported(f"SGLang decodes them with {video_decoder._BACKEND}", "decoder")
-    before, left = split_video_config(processor.video_config)
-    if left.get("do_sample_frames", part.do_sample_frames and not has_times):
-        raise unsupported("do_sample_frames has the processor choose again among SGLang's frames")
-    options = left | {"do_sample_frames": False, "fps": None, "num_frames": None}
-    recipe = _stand_ins.recipe_of(part, options, decode, dtype, times="timestamps", **before)
-    _stand_ins.stand_in_for_videos(part, recipe, has_times)
-    return {"video_recipe": recipe, "video_config_left": left}

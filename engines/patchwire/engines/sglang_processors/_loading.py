@@ -6,7 +6,8 @@ They run where SGLang loads media, so requests wait for patchwire side by side, 
 import asyncio
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +21,11 @@ from sglang.srt.multimodal.processors.base_processor import BaseMultimodalProces
 
 from patchwire.engines.sglang_processors._service import Service
 from patchwire.engines.sglang_processors._stand_ins import EncodedImage, EncodedVideo
+from patchwire.engines.sglang_processors._videos import Videos
 from patchwire.recipes import Recipe
+
+_request: ContextVar[Any] = ContextVar("request")
+"""The one being processed, which SGLang does not pass to its loader."""
 
 
 class Loading(BaseMultimodalProcessor):  # type: ignore[misc]
@@ -28,9 +33,7 @@ class Loading(BaseMultimodalProcessor):  # type: ignore[misc]
 
     service: Service
     image_recipe: Recipe
-    video_recipe: Recipe | None
-    video_config_left: dict[str, Any]
-    """What SGLang passes on to the processor, once it has chosen and resized a video's frames."""
+    videos: Videos | None
 
     @classmethod
     def _load_single_item(cls, data: Any, modality: Any, *args: Any, **kwargs: Any) -> Any:
@@ -38,11 +41,18 @@ class Loading(BaseMultimodalProcessor):  # type: ignore[misc]
         source = data.url if isinstance(data, media_io.ImageData | media_io.VideoData) else data
         if isinstance(source, str | bytes) and modality == Modality.IMAGE:
             return cls._encoded(_fetched(media_io.get_image_bytes, source, modality), own)
-        if isinstance(source, str | bytes) and modality == Modality.VIDEO and cls.video_recipe:
+        if isinstance(source, str | bytes) and modality == Modality.VIDEO and cls.videos:
             video = EncodedVideo()
             video.source = _fetched(media_io._normalize_video_input, source, modality)
             return video
         return super()._load_single_item(data, modality, *args, **kwargs)
+
+    async def process_mm_data_async(self, *args: Any, **kwargs: Any) -> Any:
+        _request.set(kwargs.get("request_obj"))
+        try:
+            return await super().process_mm_data_async(*args, **kwargs)
+        finally:
+            _request.set(None)
 
     async def load_mm_data(self, *args: Any, **kwargs: Any) -> Any:
         loaded = await super().load_mm_data(*args, **kwargs)
@@ -50,9 +60,9 @@ class Loading(BaseMultimodalProcessor):  # type: ignore[misc]
         return loaded
 
     async def process_and_combine_mm_data_async(self, base_output: Any, *args: Any, **kwargs: Any) -> Any:
-        if any(isinstance(video, EncodedVideo) for video in base_output.videos):
+        if self.videos and any(isinstance(video, EncodedVideo) for video in base_output.videos):
             kwargs.pop("video_metadata", None)
-            kwargs["processor_video_config"] = self.video_config_left
+            kwargs["processor_video_config"] = self.videos.options
         return await super().process_and_combine_mm_data_async(base_output, *args, **kwargs)
 
     # A Qwen request of images alone may take these two instead, for SGLang's cache of features.
@@ -98,17 +108,27 @@ class Loading(BaseMultimodalProcessor):  # type: ignore[misc]
 
     async def _videos(self, videos: list[Any]) -> list[Any]:
         encoded = [video for video in videos if isinstance(video, EncodedVideo)]
-        if self.video_recipe and encoded and len(encoded) == len(videos):
-            results = await self.service.process_async([video.source for video in encoded], self.video_recipe)
-            if results and not all(" in " in result.plan.format for result in results):
-                self.service.leave("animation", "it reads an animated image with FFmpeg, and patchwire with Pillow")
-            elif results:
-                for video, result in zip(encoded, results, strict=True):
-                    check_decoded_bytes(3 * math.prod(result.plan.source_size) * len(result.plan.frame_indices))
-                    video.result = result
+        if self.videos and encoded and len(encoded) == len(videos) and (request := _request.get(None)):
+            configs = self.videos.configs(request)
+            if all(await asyncio.gather(*map(partial(self._video, self.videos), encoded, configs))):
                 return videos
         own = partial(super()._load_single_item, modality=Modality.VIDEO)
         return await self._by_sglang(videos, EncodedVideo, lambda video: _load_fetched(own, video.source))
+
+    async def _video(self, rule: Videos, video: EncodedVideo, config: Mapping[str, Any]) -> bool:
+        """Whether it has got its result."""
+        recipe = await asyncio.wrap_future(self.io_executor.submit(rule.recipe_for, video, config))
+        if not (results := await self.service.process_async([video.source], recipe)):
+            return False
+        video.result, plan = results[0], results[0].plan
+        if " in " not in plan.format:  # A codec in a container.
+            video.obstacle = "it reads an animated image with FFmpeg, and patchwire with Pillow"
+        if video.obstacle:
+            self.service.leave(video.obstacle, video.obstacle)
+            return False
+        check_decoded_bytes(3 * math.prod(plan.source_size) * len(plan.frame_indices))
+        video.metadata = rule.metadata(video)
+        return True
 
     async def _by_sglang(self, items: list[Any], kind: type, load: Callable[[Any], Any]) -> list[Any]:
         async def loaded(item: Any) -> Any:

@@ -56,6 +56,8 @@ class EncodedVideo(str):
 
     source: bytes | str
     result: Result
+    metadata: VideoMetadata
+    obstacle = ""
 
 
 class _Heard(Exception):
@@ -90,7 +92,7 @@ def recipe_of(part: Any, options: Mapping[str, Any], decode: Decode, dtype: Dtyp
     settings = part._standardize_kwargs(**{name: getattr(part, name, None) for name in saved} | dict(options))
     settings = {key: False if each is None and key.startswith("do_") else each for key, each in settings.items()}
     processor = kind.read(ModelFiles.of({}), settings | before | {"dtype": dtype})
-    sampling = processor.sampling_for("sglang", before) if kind.is_for_video else None
+    sampling = processor.sampling_for("sglang", before) if before else None
     resampler = _PILLOW if theirs.__name__.endswith("Pil") else "torchvision"
     return processor.as_recipe(resampler=resampler, sampling=sampling, decode=decode)
 
@@ -110,27 +112,18 @@ def stand_in_for_images(part: Any, recipe_for: Callable[[Mapping[str, Any]], Rec
     part.__class__ = type(theirs.__name__, (theirs,), {"preprocess": preprocess, "__module__": __name__})
 
 
-def stand_in_for_videos(part: Any, recipe: Recipe, has_times: bool) -> None:
-    """Without `has_times`, SGLang tells the processor nothing of the frame rate."""
-
+def stand_in_for_videos(part: Any, recipe: Recipe) -> None:
     def preprocess(self: Any, videos: Any, **options: Any) -> Any:
         if not isinstance(videos[0], EncodedVideo):
             return theirs.preprocess(self, videos, **options)
         results = [video.result for video in videos]
         features = BatchFeature({name: each for name, each in _joined(recipe, results).items() if name != "timestamps"})
         if options.get("return_metadata"):
-            features["video_metadata"] = [_metadata(each, has_times, self.temporal_patch_size) for each in results]
+            features["video_metadata"] = [video.metadata for video in videos]
         return features
 
     theirs = type(part)
     part.__class__ = type(theirs.__name__, (theirs,), {"preprocess": preprocess, "__module__": __name__})
-
-
-def _metadata(result: Result, has_times: bool, depth: int) -> VideoMetadata:
-    if not has_times:
-        return VideoMetadata(len(result.plan.frame_indices))
-    # At one frame a second, an index is a time.
-    return VideoMetadata(result.plan.frame_count or 0, 1.0, frames_indices=result["timestamps"].repeat(depth).tolist())
 
 
 def _joined(recipe: Recipe, results: Sequence[Result]) -> dict[str, torch.Tensor]:
