@@ -68,6 +68,8 @@ def chat(url, content, **fields):
     """The tokens and their log-probabilities."""
     body = {"model": "default", "messages": [{"role": "user", "content": content}], "temperature": 0}
     body |= {"max_tokens": 6, "ignore_eos": True, "logprobs": True, "top_logprobs": 2, **fields}
+    # Printable ASCII alone: a stream holds back a byte that is no whole character, and drops its log-probability.
+    body["logit_bias"] = dict.fromkeys(range(94), 100)
     headers = {"Content-Type": "application/json"}
     request = urllib.request.Request(f"{url}/v1/chat/completions", json.dumps(body).encode(), headers)
     with urllib.request.urlopen(request, timeout=300) as response:

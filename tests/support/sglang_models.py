@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, pre_tokenizers
 from tokenizers.models import BPE
 
@@ -47,7 +48,7 @@ _SMALL = {"size": {"height": 56, "width": 56}}
 _LAYERS = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TINY_GEMMA = {
     "text_config": _LAYERS | {"vocab_size": 320, "num_key_value_heads": 2, "head_dim": 64},
-    "vision_config": _LAYERS | {"image_size": 56, "patch_size": 14},
+    "vision_config": _LAYERS | {"image_size": 56, "patch_size": 14, "vision_use_head": False},
     "mm_tokens_per_image": 4,
 }
 
@@ -192,4 +193,9 @@ def with_weights(parent, model_type):
         if weights.ndim > 1:
             torch.nn.init.normal_(weights, std=0.2)
     model.save_pretrained(path)
+    # SGLang reads the names that Gemma 3 was published with.
+    saved = load_file(file := path / "model.safetensors")
+    save_file(
+        {name.replace("vision_tower.", "vision_tower.vision_model."): it.clone() for name, it in saved.items()}, file
+    )
     return path

@@ -25,6 +25,7 @@ def main(folder, address):
     if "PATCHWIRE_SERVER" in os.environ:
         (server,) = (each for each in psutil.Process().children() if "patchwire.server" in each.cmdline())
         server.kill()
+        os.waitid(os.P_PID, server.pid, os.WEXITED | os.WNOWAIT)
         outputs["after a kill"] = generate(prompt, image_data=Path("cat.jpg").read_bytes())
     else:
         names = snippets.run_python("sglang", address, engine=types.SimpleNamespace(generate=generate))

@@ -24,7 +24,7 @@ FILES = {
     "clip.mp4": media.clip(90, 90, 160),
     "other.mp4": media.video([255 - frame for frame in media.moving_frames(90, 90, 160)]),
 }
-FLAGS = ("--allow-private-media-hosts", "--allow-local-media-files")
+FLAGS = ("--enable-multimodal", "--allow-private-media-hosts", "--allow-local-media-files")
 FLAGS += ("--mm-process-config", json.dumps({"video": {"min_pixels": 9000, "fps": 3}}))
 
 
@@ -80,13 +80,14 @@ def test_the_http_server_gives_the_same_tokens_and_loses_no_request_when_patchwi
             chat(url, [part("page.png")])
         assert (refusal.value.code, "HTML" in refusal.value.read().decode()) == (400, True)
 
-        (worker,), traffic = server.workers, names * 4
-        worker.suspend()
+        workers, traffic = server.workers, names * 4
+        for worker in workers:
+            worker.suspend()
         with ThreadPoolExecutor(4) as threads:
             answered = threads.map(lambda each: chat(url, contents[each]), traffic)
-            wait_until(lambda: server.metrics()["patchwire_calls_in_flight"] == 4, 120)
-            server.process.kill()
-            worker.kill()
+            wait_until(lambda: server.metrics()["patchwire_calls_in_flight"] >= 2, 120)
+            for process in (server.process, *workers):
+                process.kill()
             assert list(answered) == [expected[each] for each in traffic]
         assert log().count("patchwire leaves requests to SGLang until its server answers") == 1
 

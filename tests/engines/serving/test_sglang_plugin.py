@@ -5,7 +5,7 @@ import base64
 import functools
 import itertools
 import logging
-import shutil
+import struct
 import subprocess
 
 import numpy as np
@@ -33,7 +33,6 @@ pytestmark = pytest.mark.timeout(600)
 
 IMAGES = list(engine_media.images())
 JPEG, CLIP = IMAGES[0], media.clip(90, 90, 160)
-GIF = media.video(media.moving_frames(8), "gif", "gif", pix_fmt="rgb8")
 PICTURE, VIDEO = {"text": models.AN_IMAGE, "image_data": [JPEG]}, {"text": models.A_VIDEO, "video_data": [CLIP]}
 A_VIDEO = {"gemma4": "<|video|>", "qwen3_5": models.A_VIDEO}
 A_VIDEO |= dict.fromkeys(("glm4v", "glm4v_moe"), "<|begin_of_video|><|video|><|end_of_video|>")
@@ -198,11 +197,21 @@ def test_glms_settings_for_one_video_are_followed(both, compare, lines, name):
     assert "max_tokens_per_frame" in lines()[-1]
 
 
-def test_a_turned_video_gives_sglangs_request(both, compare, tmp_path):
-    (tmp_path / "plain.mp4").write_bytes(CLIP)
-    command = [shutil.which("ffmpeg"), "-v", "error", "-i", "plain.mp4", "-c", "copy", "-metadata:s:v", "rotate=90"]
-    subprocess.run([*command, "turned.mp4"], cwd=tmp_path, check=True)
-    compare(both("qwen2_vl"), **VIDEO | {"video_data": [(tmp_path / "turned.mp4").read_bytes()]})
+def with_matrix(data, a, b, c, d):
+    """An MP4 whose track is to be shown turned or mirrored."""
+    at = data.index(b"tkhd") + 44
+    return data[:at] + struct.pack(">5i", *(each << 16 for each in (a, b, 0, c, d))) + data[at + 20 :]
+
+
+def with_its_index_first(folder):
+    (folder / "plain.mp4").write_bytes(CLIP)
+    command = ["ffmpeg", "-v", "error", "-i", "plain.mp4", "-c", "copy", "-movflags", "faststart", "moved.mp4"]
+    subprocess.run(command, cwd=folder, check=True)
+    return (folder / "moved.mp4").read_bytes()
+
+
+def test_a_turned_video_gives_sglangs_request(both, compare):
+    compare(both("qwen2_vl"), **VIDEO | {"video_data": [with_matrix(CLIP, 0, 1, -1, 0)]})
 
 
 @pytest.mark.parametrize("name", ["qwen2_5_vl", "qwen3_vl"])
@@ -254,13 +263,8 @@ def test_what_is_decoded_already_stays_with_sglang(both):
     [
         ("qwen2_vl", PICTURE | {"image_data": [media.encode(vectors.picture(40, 50), "PCX")]}, "the media"),
         ("glm4v", {"text": sglang_models.OWN["glm4v"].placeholder, "image_data": [IMAGES[2]]}, "transparent"),
-        (
-            "qwen2_vl",
-            VIDEO | {"video_data": [GIF]},
-            "FFmpeg",
-        ),
     ],
-    ids=["a format", "GLM's backgrounds", "an animation"],
+    ids=["a format", "GLM's backgrounds"],
 )
 def test_media_that_only_sglang_handles_is_left_to_it_with_one_line(both, lines, name, fields, words):
     processors = both(name)
@@ -268,6 +272,25 @@ def test_media_that_only_sglang_handles_is_left_to_it_with_one_line(both, lines,
         same(processors, **fields)
     (_, line) = lines()
     assert "leaves a request" in line
+    assert words in line
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda frames: media.video(frames, "gif", "gif", pix_fmt="rgb8"), "gif"),
+        (lambda frames: media.video(frames, "mpeg4", "avi"), "mpeg4"),
+        (lambda frames: media.video(frames, pix_fmt="yuv420p10le"), "yuv420p10le"),
+        (lambda frames: media.video([each[1:, 1:] for each in frames], "libvpx-vp9"), "odd side"),
+        (lambda frames: media.video(frames, container="flv"), "FLV"),
+        (lambda frames: with_matrix(media.video(frames), -1, 0, 0, 1), "mirrored"),
+    ],
+)
+def test_a_video_that_the_two_decoders_may_differ_on_is_left_to_sglang_with_one_line(both, lines, make, words):
+    processors, data = both("qwen2_vl"), make([*media.moving_frames(8)])
+    for _ in range(2):
+        same(processors, **VIDEO | {"video_data": [data]})
+    (_, line) = lines()
     assert words in line
 
 
@@ -303,7 +326,7 @@ def test_naming_the_package_does_the_work_in_sglangs_process(folder, compare, li
 
 
 @pytest.mark.parametrize("name", ["qwen2_vl", "qwen3_vl"])
-def test_bad_media_is_the_value_error_that_sglang_answers_with_400(both, name):
+def test_bad_media_is_the_value_error_that_sglang_answers_with_400(both, name, tmp_path):
     ours, _ = both(name)
     for fields, words in (
         (PICTURE | {"image_data": [b"<html>"]}, "HTML"),
@@ -312,7 +335,8 @@ def test_bad_media_is_the_value_error_that_sglang_answers_with_400(both, name):
         (PICTURE | {"image_data": [media.encode(vectors.picture(1, 300))]}, "aspect ratio"),
         (PICTURE | {"image_data": [CLIP]}, "cannot identify"),
         (VIDEO | {"video_data": [b"<html>"]}, "HTML"),
-        (VIDEO | {"video_data": [media.clip(1)]}, "takes 2 frames"),
+        (VIDEO | {"video_data": [with_its_index_first(tmp_path)[:-900]]}, "cut short"),
+        (VIDEO | {"video_data": [media.clip(1)]}, "nframes should in interval"),
     ):
         with pytest.raises(ValueError, match=words):
             process(ours, **fields)

@@ -5,8 +5,7 @@ They run where SGLang loads media, so requests wait for patchwire side by side, 
 
 import asyncio
 import io
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,7 @@ from typing import Any
 
 from PIL import Image
 from sglang.srt.multimodal import media_io
-from sglang.srt.multimodal.media_budget import check_decoded_bytes, decoding_admitted_media
+from sglang.srt.multimodal.media_budget import decoding_admitted_media
 from sglang.srt.multimodal.media_errors import media_load_error
 from sglang.srt.multimodal.modality import Modality
 from sglang.srt.multimodal.processors.base_processor import BaseMultimodalProcessor
@@ -99,7 +98,9 @@ class Loading(BaseMultimodalProcessor):  # type: ignore[misc]
         encoded = [image for image in images if isinstance(image, EncodedImage)]
         if encoded and len(encoded) == len(images):
             # Even past an obstacle, since patchwire names the cause of bad media and SGLang does not.
-            results = await self.service.process_async([image.data for image in encoded], self.image_recipe)
+            results = await self.service.on_a_thread(
+                self.service.process, [image.data for image in encoded], self.image_recipe
+            )
             if results and (obstacle := max(image.obstacle for image in encoded)):
                 self.service.leave(obstacle, obstacle)
             elif results:
@@ -110,25 +111,11 @@ class Loading(BaseMultimodalProcessor):  # type: ignore[misc]
         encoded = [video for video in videos if isinstance(video, EncodedVideo)]
         if self.videos and encoded and len(encoded) == len(videos) and (request := _request.get(None)):
             configs = self.videos.configs(request)
-            if all(await asyncio.gather(*map(partial(self._video, self.videos), encoded, configs))):
+            work = partial(self.service.on_a_thread, self.videos.process, self.service)
+            if all(await asyncio.gather(*map(work, encoded, configs))):
                 return videos
         own = partial(super()._load_single_item, modality=Modality.VIDEO)
         return await self._by_sglang(videos, EncodedVideo, lambda video: _load_fetched(own, video.source))
-
-    async def _video(self, rule: Videos, video: EncodedVideo, config: Mapping[str, Any]) -> bool:
-        """Whether it has got its result."""
-        recipe = await asyncio.wrap_future(self.io_executor.submit(rule.recipe_for, video, config))
-        if not (results := await self.service.process_async([video.source], recipe)):
-            return False
-        video.result, plan = results[0], results[0].plan
-        if " in " not in plan.format:  # A codec in a container.
-            video.obstacle = "it reads an animated image with FFmpeg, and patchwire with Pillow"
-        if video.obstacle:
-            self.service.leave(video.obstacle, video.obstacle)
-            return False
-        check_decoded_bytes(3 * math.prod(plan.source_size) * len(plan.frame_indices))
-        video.metadata = rule.metadata(video)
-        return True
 
     async def _by_sglang(self, items: list[Any], kind: type, load: Callable[[Any], Any]) -> list[Any]:
         async def loaded(item: Any) -> Any:

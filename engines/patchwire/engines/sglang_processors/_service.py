@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from fastapi import HTTPException
 
@@ -14,6 +15,8 @@ from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Media
 from patchwire.recipes import Recipe
 from patchwire.results import Result
+
+_Value = TypeVar("_Value")
 
 log = logging.getLogger(__package__)
 
@@ -42,8 +45,9 @@ class Service:
             f"at {self.address}" if client.server_pid is None else f"in a private server, process {client.server_pid}"
         )
 
-    async def process_async(self, items: Sequence[Media], recipe: Recipe) -> list[Result] | None:
-        return await asyncio.wrap_future(self._threads.submit(self.process, items, recipe))
+    async def on_a_thread(self, work: Callable[..., _Value], *arguments: object) -> _Value:
+        """SGLang's own pools are too small for calls that mostly wait."""
+        return await asyncio.wrap_future(self._threads.submit(work, *arguments))
 
     def process(self, items: Sequence[Media], recipe: Recipe) -> list[Result] | None:
         """None where SGLang is to do the work. Bad media raises a ValueError, which SGLang answers with 400."""

@@ -57,7 +57,6 @@ class EncodedVideo(str):
     source: bytes | str
     result: Result
     metadata: VideoMetadata
-    obstacle = ""
 
 
 class _Heard(Exception):

@@ -4,23 +4,30 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from sglang.srt.multimodal.media_budget import check_decoded_bytes
+from sglang.srt.multimodal.qwen_vl_media_processing import smart_nframes
 from sglang.srt.utils import video_decoder
 from transformers.video_utils import VideoMetadata
 
 from patchwire.engines._sglang_video import split_video_config
+from patchwire.engines.sglang_processors._service import Service
 from patchwire.engines.sglang_processors._stand_ins import EncodedVideo, recipe_of
 from patchwire.errors import InvalidArgument
 from patchwire.recipes import Decode, Dtype, FrameSampling, Recipe
 from patchwire.recipes.settings import unsupported
+from patchwire.results import Plan, Result
 
 _SAMPLED_ALREADY = {"do_sample_frames": False, "fps": None, "num_frames": None}
+# Releases of FFmpeg give the same bytes for these, and differ on other codecs and in scaling colour.
+_CODECS, _PIXEL_FORMATS = ("h264", "hevc", "vp8", "vp9", "av1"), ("yuv420p", "yuvj420p")
 _QWEN_HAS_TIMES = {"qwen2_vl": False, "qwen2_5_vl": False}
 _QWEN_HAS_TIMES |= dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), True)
 
 
 class Videos:
-    """By default SGLang's own code chooses the frames, from the video's index."""
+    """SGLang's own rule chooses the frames, from what its own decoder reads in the video's index."""
 
     recipe: Recipe
     options: dict[str, Any]
@@ -37,24 +44,42 @@ class Videos:
         """The settings for each video of a request."""
         return [{}] * len(request.video_data or ())
 
-    def recipe_for(self, video: EncodedVideo, config: Mapping[str, Any]) -> Recipe:
-        """It may read the file's index. Where it sets `video.obstacle`, the recipe only serves to name a fault."""
+    def process(self, service: Service, video: EncodedVideo, config: Mapping[str, Any]) -> bool:
+        """Whether the video has got its result. If not, SGLang is to decode it."""
+
+        def taking(indices: list[int]) -> list[Result] | None:
+            return service.process([video.source], replace(self.recipe, sampling=FrameSampling(indices=indices)))
+
         try:
             with video_decoder.VideoDecoderWrapper(video.source) as index:
-                count, rate = len(index), index.avg_fps
+                count, rate, header = len(index), index.avg_fps, index._decoder.metadata
         except (RuntimeError, ValueError):
-            count = rate = 0
-        if not rate or not (indices := self._choose(count, rate, config)):
-            video.obstacle = "it finds no frames to take in the video"
-        elif "max_tokens_per_frame" in config:
-            video.obstacle = "with max_tokens_per_frame it resizes the frames itself first"
-        else:
-            video.metadata = VideoMetadata(count, rate, frames_indices=indices)
-            return replace(self.recipe, sampling=FrameSampling(indices=indices))
-        return replace(self.recipe, sampling=FrameSampling(indices=[0, 0]))
+            taking([0, 0])  # SGLang refuses it too, but only patchwire names the cause.
+            return False
+        if obstacle := _obstacle_in(header, config):
+            service.leave(obstacle, obstacle)
+            return False
+        indices = self._choose(count, rate, config)
+        check_decoded_bytes(3 * header.height * header.width * len(indices))
+        try:
+            results = taking(indices)
+        except InvalidArgument as error:
+            if error.reason != "FRAMES_OUT_OF_RANGE":
+                raise
+            # Either the two decoders take other tracks, or SGLang's would fail with a 500.
+            if (results := taking([0, 0])) and any("cut short" in each for each in results[0].warnings):
+                message = f"the video is cut short, and lacks some of its {count} frames: send the whole file"
+                raise InvalidArgument(message, "TRUNCATED_MEDIA") from None
+        if results is None:
+            return False
+        if obstacle := _obstacle_after(results[0].plan, count, header):
+            service.leave(obstacle, obstacle)
+            return False
+        video.result, video.metadata = results[0], self._metadata(count, rate, indices)
+        return True
 
-    def metadata(self, video: EncodedVideo) -> VideoMetadata:
-        return video.metadata
+    def _metadata(self, count: int, rate: float, indices: list[int]) -> VideoMetadata:
+        return VideoMetadata(count, rate, frames_indices=indices)
 
     def _used_first(self) -> set[str]:
         """The settings that SGLang keeps from the processor."""
@@ -94,24 +119,21 @@ class _Glm(Videos):
 
 
 class _Qwen(Videos):
-    """The server chooses the frames by SGLang's rule, and makes its first resize."""
+    """With SGLang's first resize."""
 
     def __init__(self, processor: Any, decode: Decode, dtype: Dtype | None) -> None:
         before, self._after = split_video_config(processor.video_config)
         self._has_times = _QWEN_HAS_TIMES[processor.hf_config.model_type]
-        super().__init__(processor, decode, dtype, times="timestamps", **before)
+        super().__init__(processor, decode, dtype, **before)
         if self._part.do_sample_frames and not self._has_times:
             raise unsupported("do_sample_frames has the processor choose again among SGLang's frames")
 
-    def recipe_for(self, video: EncodedVideo, config: Mapping[str, Any]) -> Recipe:
-        return self.recipe
+    def _choose(self, count: int, rate: float, config: Mapping[str, Any]) -> list[int]:
+        return [int(index) for index in np.linspace(0, count - 1, smart_nframes(self._config, count, rate))]
 
-    def metadata(self, video: EncodedVideo) -> VideoMetadata:
-        if not self._has_times:  # SGLang tells these processors nothing of the frame rate.
-            return VideoMetadata(len(video.result.plan.frame_indices))
-        # At one frame a second, an index is a time.
-        times = video.result["timestamps"].repeat(self._part.temporal_patch_size).tolist()
-        return VideoMetadata(len(times), 1.0, frames_indices=times)
+    def _metadata(self, count: int, rate: float, indices: list[int]) -> VideoMetadata:
+        # SGLang tells the older processors nothing of the frame rate.
+        return super()._metadata(count, rate, indices) if self._has_times else VideoMetadata(len(indices))
 
     def _used_first(self) -> set[str]:
         return set(self._config) - set(self._after)
@@ -126,3 +148,24 @@ def videos_for(processor: Any, decode: Decode, dtype: Dtype | None) -> Videos:
     if video_decoder._BACKEND != "torchcodec":
         raise unsupported(f"SGLang decodes them with {video_decoder._BACKEND}", "decoder")
     return kinds[name](processor, decode, dtype)
+
+
+def _obstacle_in(header: Any, config: Mapping[str, Any]) -> str:
+    """Why patchwire's frames would not be SGLang's, as far as that shows before a decode."""
+    if "max_tokens_per_frame" in config:
+        return "with max_tokens_per_frame it resizes the frames itself first"
+    if header.codec not in _CODECS or header.pixel_format not in _PIXEL_FORMATS:
+        return f"its FFmpeg may give other pixels for {header.codec} in {header.pixel_format}"
+    if header.height % 2 or header.width % 2:
+        return "its FFmpeg may give other pixels for a video with an odd side"
+    return "" if header.average_fps else "the video has no frame rate"
+
+
+def _obstacle_after(plan: Plan, count: int, header: Any) -> str:
+    if not plan.format.endswith((" in MP4", " in Matroska")):
+        return f"its decoder may seek to other frames of {plan.format}"
+    if any("mirrored" in step for step in plan.steps):
+        return "its decoder turns a mirrored video"
+    if (plan.frame_count, *plan.source_size) != (count, header.height, header.width):
+        return "its decoder finds other frames in the video"
+    return ""
