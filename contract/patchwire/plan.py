@@ -7,9 +7,9 @@ A family makes one from a source's description alone, and `patchwire.preprocessi
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,6 +20,8 @@ Filter = Literal["bilinear", "bicubic", "lanczos"]
 Resampler = Literal["pillow", "pillow12", "torchvision"]
 Colour = tuple[int, int, int]
 Tensors = dict[str, NDArray[Any]]
+
+_Value = TypeVar("_Value")
 
 ASSUMED_RATE = 24.0
 """What transformers takes for frames that have no times."""
@@ -227,6 +229,7 @@ class Layout:
     """The patches that each view has room for."""
     repeat: tuple[int, int] | None = None
     """An axis of `shape`, and the length that it is shown with if it is stored once."""
+    _cuts: "_Cuts | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if -1 in self.shape:
@@ -266,27 +269,32 @@ class Layout:
 
     def places(self, tensor: NDArray[Any], step: int) -> Iterator[NDArray[Any]]:
         """Where in the tensor each view of a step lies, with the axes of `AXES`."""
-        order = self.order.replace("v", "")
-        order += "".join(axis for axis in AXES if axis not in order)
-        turn, outer = [*map(order.index, AXES)], self.order.index("v")
-        rows, spans = self._rows(tensor), [*map(self._span, self.views)]
-        for view, start in zip(self.views, itertools.accumulate(spans, initial=step * sum(spans)), strict=False):
-            lengths = self._lengths(view, order)
-            yield rows[..., start : start + math.prod(lengths[outer:])].reshape(lengths).transpose(turn)
+        cuts = self._cuts or self._cut()
+        rows, offset = tensor.reshape(*cuts.outer, -1), step * cuts.step
+        for start, end, lengths in cuts.views:
+            yield rows[..., offset + start : offset + end].reshape(lengths).transpose(cuts.turn)
 
     def gaps(self, tensor: NDArray[Any]) -> Iterator[NDArray[Any]]:
         """The parts of the tensor that no view fills."""
-        rows, start, inner = self._rows(tensor), 0, self.order.partition("v")[2]
-        if self.room is None:
-            start = self.steps * sum(map(self._span, self.views))
-        else:
-            for view in [*self.views] * self.steps:
-                yield rows[..., start + math.prod(self._lengths(view, inner)) : (start := start + self._span(view))]
-        yield rows[..., start:]
+        cuts = self._cuts or self._cut()
+        rows, start = tensor.reshape(*cuts.outer, -1), 0
+        for offset in range(0, self.steps * cuts.step, cuts.step) if self.room else ():
+            for begin, end, _ in cuts.views:
+                yield rows[..., start : offset + begin]
+                start = offset + end
+        if (start := start or self.steps * cuts.step) < rows.shape[-1]:
+            yield rows[..., start:]
 
-    def _rows(self, tensor: NDArray[Any]) -> NDArray[Any]:
-        outer = self.order.partition("v")[0]
-        return tensor.reshape(*(self._lengths(self.views[0], outer) if outer else ()), -1)
+    def _cut(self) -> "_Cuts":
+        order = self.order.replace("v", "")
+        order += "".join(axis for axis in AXES if axis not in order)
+        outer, start, views = self.order.index("v"), 0, []
+        for view in self.views:
+            lengths = self._lengths(view, order)
+            views.append((start, start + math.prod(lengths[outer:]), lengths))
+            start += self._span(view)
+        self._cuts = _Cuts(views[0][2][:outer] if views else [], views, start, [*map(order.index, AXES)])
+        return self._cuts
 
     def _span(self, view: View) -> int:
         inner = self.order.partition("v")[2]
@@ -299,6 +307,16 @@ class Layout:
         groups = (height // (side * merge), width // (side * merge)) if side else (1, 1)
         lengths = (*groups, merge, merge, 3, self.depth, side or height, side or width)
         return [lengths[AXES.index(axis)] for axis in axes]
+
+
+class _Cuts(NamedTuple):
+    """A layout's tensor as rows, one for each place on the axes before `v`."""
+
+    outer: list[int]
+    views: list[tuple[int, int, list[int]]]
+    """Where each starts and ends within a step, and the lengths of its axes in memory."""
+    step: int
+    turn: list[int]
 
 
 _WITHIN_A_PATCH = str.maketrans("", "", "rqda")
@@ -350,10 +368,14 @@ class Plan:
             self.specs.append(spec)
         self.views = [view for layout in self.layouts.values() for view in layout.views]
         self.size = size or self.views[0].size
+        self.output_bytes = sum(spec.stored_bytes for spec in self.specs)
+        self._remembered: dict[Hashable, Any] = {}
 
-    @property
-    def output_bytes(self) -> int:
-        return sum(spec.stored_bytes for spec in self.specs)
+    def remember(self, key: Hashable, work_out: Callable[[], _Value]) -> _Value:
+        """For what follows from the plan alone. Pictures of one size share a plan, and so work that out once."""
+        if key not in self._remembered:
+            self._remembered[key] = work_out()
+        return self._remembered[key]  # type: ignore[no-any-return]
 
     @property
     def unchanged(self) -> Layout | None:

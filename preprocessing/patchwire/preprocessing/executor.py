@@ -20,7 +20,7 @@ class Executor:
         self._job, self._renderer = job, Renderer(plan.views, job.threads)
         self.plan = plan
         """It may be swapped for one that has the same views."""
-        self.memory_bytes, largest, between = self._renderer.measure()
+        self.memory_bytes, largest, between = plan.remember("measures", self._renderer.measure)
         """Beside the decoder's and the tensors'."""
         largest = max(largest, plan.size, key=math.prod)
         job.limits.check_pixels(f"{label}, once resized,", largest, "choose a smaller size or scale")
@@ -29,9 +29,12 @@ class Executor:
     def ask_for_threads(self) -> None:
         """Before the decode, so that a server has answered by the time that there are pixels."""
         if self._job.threads.most > 1:
-            laid = (each for each in self.plan.layouts.items() if not each[1].is_pixels)
-            laid_bytes = sum(layout.spec(name).stored_bytes // max(1, layout.frames) for name, layout in laid)
-            self._job.threads.ask_for_bands(max(laid_bytes, self._renderer.resized_bytes()))
+            self._job.threads.ask_for_bands(self.plan.remember("largest step", self._largest_step_bytes))
+
+    def _largest_step_bytes(self) -> int:
+        laid = (each for each in self.plan.layouts.items() if not each[1].is_pixels)
+        laid_bytes = sum(layout.spec(name).stored_bytes // max(1, layout.frames) for name, layout in laid)
+        return max(laid_bytes, self._renderer.resized_bytes())
 
     def put(self, tensors: Tensors, pixels: Pixels, positions: Sequence[int]) -> None:
         """Makes a picture's views and lays them out, at each of its `positions` among the frames."""

@@ -4,9 +4,8 @@ import os
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -126,19 +125,28 @@ class Work:
     threads: Threads = field(default_factory=Threads)
     _timings: dict[str, float] = field(default_factory=dict, init=False)
 
-    @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            key = f"{stage}_seconds"
-            self._timings[key] = self._timings.get(key, 0.0) + time.perf_counter() - start
+    def timing(self, stage: str) -> "_Timing":
+        return _Timing(self._timings, f"{stage}_seconds")
 
     def take_timings(self) -> dict[str, float]:
         """The time spent since the batch before."""
         timings, self._timings = self._timings, {}
         return timings
+
+
+@dataclass(slots=True)
+class _Timing:
+    """A class, since a generator's context manager takes several times as long."""
+
+    totals: dict[str, float]
+    key: str
+    start: float = 0.0
+
+    def __enter__(self) -> None:
+        self.start = time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        self.totals[self.key] = self.totals.get(self.key, 0.0) + time.perf_counter() - self.start
 
 
 @dataclass(slots=True)

@@ -17,12 +17,17 @@ from patchwire.preprocessing.decode.source import Clip, FrameReader, Replan, Sti
 from patchwire.preprocessing.executor import Executor
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.kernels.interface import Ycbcr
+from patchwire.recipes import Recipe
 from patchwire.recipes import recipe as recipes
 from patchwire.results import Result
 
 _TO_KEYFRAMES = "moved each frame to the nearest keyframe"
 _MAX_EARLY_BYTES = 64 << 20
 """A larger output waits for the decode, so that a header alone cannot claim much memory."""
+_MAX_KEPT_PLANS = 32
+
+_kept_plans: dict[tuple[Recipe, Size], Plan] = {}
+"""Small ones, for pictures. Planning takes a tenth of the time that a thumbnail does."""
 
 
 def plan(payload: Payload, job: Job) -> results.Plan:
@@ -96,12 +101,18 @@ def _open(payload: Payload, job: Job) -> Still | Clip:
 def _plan(
     media: Still | Clip, job: Job, batch: Sequence[int] = (), sampled: int = 0, seconds: Sequence[float] | None = None
 ) -> Plan:
-    video = None
+    size = media.description.size
     if isinstance(media, Clip):
-        video = Selection(media, batch, media.times[list(batch)] if seconds is None else np.array(seconds), sampled)
-    planned = recipes.plan_for(job.recipe, media.description.size, video, media.label)
-    if job.recipe.decode.draft and isinstance(media, Still):
-        draft(media, planned)
+        times = media.times[list(batch)] if seconds is None else np.array(seconds)
+        return recipes.plan_for(job.recipe, size, Selection(media, batch, times, sampled), media.label)
+    if (planned := _kept_plans.get(key := (job.recipe, size))) is None:
+        planned = recipes.plan_for(job.recipe, size, label=media.label)
+        if job.recipe.decode.draft:
+            draft(media, planned)
+        elif len(planned.views) <= 64 and sum(each.nbytes for each in planned.constants.values()) <= 256 << 10:
+            if len(_kept_plans) >= _MAX_KEPT_PLANS:
+                _kept_plans.clear()
+            _kept_plans[key] = planned
     return planned
 
 
@@ -131,7 +142,7 @@ def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int],
         frame_indices=tuple(batch),
         seed=job.seed,
         pixel_aspect_ratio=description.pixel_aspect_ratio,
-        steps=(*description.steps, *steps_of(planned.views)),
+        steps=(*description.steps, *planned.remember("steps", lambda: steps_of(planned.views))),
         warnings=(*description.warnings, *planned.warnings),
         normalized=next(iter(planned.layouts.values())).table.is_normalized,
         fingerprint=job.fingerprint,

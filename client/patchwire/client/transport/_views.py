@@ -4,14 +4,14 @@ That takes no longer than copying the finished tensor would, and up to eight tim
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.internal import buffers
-from patchwire.plan import Size, TensorSpec
+from patchwire.plan import Layout, Size, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import layout_from_message
 from patchwire.wire.replies import LayOut
@@ -40,12 +40,17 @@ def lay_out(message: pb.Layout, sent: NDArray[np.uint8], spec: TensorSpec) -> ND
     from patchwire.preprocessing import layouts
     from patchwire.preprocessing.kernels.interface import Ycbcr
 
-    layout, kernels = layout_from_message(message, spec), vector_kernels()
+    layout, kernels = _parsed(message.SerializeToString(), spec), vector_kernels()
     assert kernels is not None
     tensor, sizes = buffers.empty(spec.stored_shape, spec.stored_dtype), [view.size for view in layout.views]
     pictures = [Ycbcr(sent, sizes[0])] if sent.ndim == 2 else _cut(sent, sizes * layout.frames)
     layouts.fill(layout, tensor, pictures, kernels)
     return tensor
+
+
+@lru_cache(maxsize=16)
+def _parsed(message: bytes, spec: TensorSpec) -> Layout:
+    return layout_from_message(pb.Layout.FromString(message), spec)
 
 
 def _cut(sent: NDArray[np.uint8], sizes: list[Size]) -> Iterator[NDArray[np.uint8]]:

@@ -122,7 +122,7 @@ class Orientation:
     @classmethod
     def from_exif(cls, value: object) -> "Orientation":
         """A value out of range means no turn."""
-        return next((each for number, each in enumerate(_NAMES, start=1) if number == value), UPRIGHT)
+        return UPRIGHT if value is None else next((each for at, each in enumerate(_NAMES, 1) if at == value), UPRIGHT)
 
     @classmethod
     def from_matrix(cls, a: int, b: int, c: int, d: int) -> "Orientation":

@@ -72,26 +72,10 @@ class Output:
 
     def route(self, request: pb.ProcessRequest, plan: Plan, has_planes: bool) -> Plan:
         """A caller that can lay views out gets them raw, or a JPEG's planes: up to eight times fewer bytes."""
-        self._routed.Clear()
-        layouts = {name: layout for name, layout in plan.layouts.items() if layout.views and not layout.is_pixels}
-        by_views = request.accept_views
-        if not layouts or not (by_views or (request.accept_pixels and len(plan.views) == 1)):
-            return plan
-        sent: dict[str, Layout | Planes420] = {}
-        for name, layout in layouts.items():
-            view = layout.views[0]
-            if has_planes and (by_views or request.accept_ycbcr):
-                sent[name] = Planes420(view.size)
-            elif by_views:
-                sent[name] = Layout.pixels(layout.views, (-1,))
-            else:
-                sent[name] = Layout.pixels([view], (*(-1,) * bool(view.frames), *view.size, 3))
-            if by_views:
-                self._routed.layouts.append(layout_to_message(layout, sent[name].spec(name)))
-            else:
-                spec = sent[name].spec("pixels" if isinstance(sent[name], Layout) else "ycbcr")
-                self._routed.pixels.CopyFrom(tensor_to_message(spec))
-        return plan.replacing(sent)
+        by_planes = has_planes and (request.accept_views or request.accept_ycbcr)
+        offer = request.accept_views, request.accept_pixels, by_planes
+        sent, self._routed = plan.remember(offer, lambda: _routed(plan, *offer))
+        return sent or plan
 
     def allocate(self, tensors: Sequence[TensorSpec]) -> Tensors:
         self._link.wait_for_release(max_unreleased=1)
@@ -131,6 +115,29 @@ class Output:
                 self._link.send(Kind.BATCH, self.describe(result, request_id))
                 self._batches_sent += 1
         return b""
+
+
+def _routed(plan: Plan, by_views: bool, by_pixels: bool, by_planes: bool) -> tuple[Plan | None, pb.Header]:
+    """The plan to run instead, if any, and the part of the header that says so."""
+    header = pb.Header()
+    layouts = {name: layout for name, layout in plan.layouts.items() if layout.views and not layout.is_pixels}
+    if not layouts or not (by_views or (by_pixels and len(plan.views) == 1)):
+        return None, header
+    sent: dict[str, Layout | Planes420] = {}
+    for name, layout in layouts.items():
+        view = layout.views[0]
+        if by_planes:
+            sent[name] = Planes420(view.size)
+        elif by_views:
+            sent[name] = Layout.pixels(layout.views, (-1,))
+        else:
+            sent[name] = Layout.pixels([view], (*(-1,) * bool(view.frames), *view.size, 3))
+        if by_views:
+            header.layouts.append(layout_to_message(layout, sent[name].spec(name)))
+        else:
+            spec = sent[name].spec("pixels" if isinstance(sent[name], Layout) else "ycbcr")
+            header.pixels.CopyFrom(tensor_to_message(spec))
+    return plan.replacing(sent), header
 
 
 def _view(segment: Segment, offset: int, length: int) -> memoryview:

@@ -4,7 +4,7 @@ import importlib
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import PIL.ImageFile
 from PIL import ExifTags, Image
@@ -59,17 +59,17 @@ class ImageFile(Still):
             color.describe(image, self._rules, self.description, self._bit_depth())
         self._converts_colours = self._rules.convert_icc and bool(image.info.get("icc_profile"))
         self._tries_turbojpeg = format == "JPEG" and image.mode != "CMYK" and jpeg.decoder_name() == "turbojpeg"
-        if self._tries_turbojpeg and self._orientation == UPRIGHT and not self._converts_colours:
+        if self._tries_turbojpeg and self._orientation is UPRIGHT and not self._converts_colours:
             self.may_have_ycbcr = [layer[1:3] for layer in getattr(image, "layer", ())] == _420
         per_pixel = _PILLOW_BYTES_PER_PIXEL * (self._converts_colours or not self._tries_turbojpeg)
         if self._tries_turbojpeg:
             # A turned picture is copied once, and a progressive one keeps 16-bit coefficients until its last scan.
-            per_pixel += 3 + 3 * (self._orientation != UPRIGHT) + 6 * ("progressive" in image.info)
+            per_pixel += 3 + 3 * (self._orientation is not UPRIGHT) + 6 * ("progressive" in image.info)
         self.decode_bytes = source.size + per_pixel * math.prod(self._stored_size)
         self._tries_libdeflate = False
         if isinstance(image, PngImageFile) and (fast_bytes := png.decode_bytes(source, image, self._rules)):
             self._tries_libdeflate = True
-            self.decode_bytes = fast_bytes + 3 * (self._orientation != UPRIGHT) * math.prod(self._stored_size)
+            self.decode_bytes = fast_bytes + 3 * (self._orientation is not UPRIGHT) * math.prod(self._stored_size)
 
     def open(self) -> PIL.ImageFile.ImageFile:
         module, name = _READERS[self.format]
@@ -99,7 +99,7 @@ class ImageFile(Still):
     def decode(self, into: Pixels | None = None) -> Pixels:
         if self._tries_turbojpeg:
             # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
-            is_upright = self._orientation == UPRIGHT
+            is_upright = self._orientation is UPRIGHT
             pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None, self._decoded_size)
             if pixels is None:
                 self._tries_turbojpeg = self.may_have_ycbcr = False
@@ -109,7 +109,7 @@ class ImageFile(Still):
                 return pixels if is_upright else self._orientation.view(pixels)
         if self._tries_libdeflate:
             assert isinstance(self._image, PngImageFile)
-            is_upright = self._orientation == UPRIGHT
+            is_upright = self._orientation is UPRIGHT
             pixels = png.decode(self.source, self._image, self._rules, into if is_upright else None)
             if pixels is None:
                 self._tries_libdeflate = False
@@ -143,7 +143,8 @@ class ImageFile(Still):
     def reading(self) -> Iterator[None]:
         """Pillow's readers meet a bad file with errors of every type."""
         try:
-            with _strict_about_truncation():
+            is_lenient = PIL.ImageFile.LOAD_TRUNCATED_IMAGES or _lenient_pillow.locked()
+            with _strict_about_truncation() if is_lenient else nullcontext():
                 yield
         except (PatchwireError, MemoryError):
             raise
@@ -187,9 +188,6 @@ class ImageFile(Still):
 @contextmanager
 def _strict_about_truncation() -> Iterator[None]:
     """Training code often tells Pillow, for its whole process, to pad truncated files with grey."""
-    if not PIL.ImageFile.LOAD_TRUNCATED_IMAGES and not _lenient_pillow.locked():
-        yield
-        return
     with _lenient_pillow:
         setting, PIL.ImageFile.LOAD_TRUNCATED_IMAGES = PIL.ImageFile.LOAD_TRUNCATED_IMAGES, False
         try:
