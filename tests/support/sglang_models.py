@@ -192,6 +192,8 @@ def with_weights(parent, model_type):
     for weights in model.parameters():
         if weights.ndim > 1:
             torch.nn.init.normal_(weights, std=0.2)
+    if model_type == "gemma3":  # Its output weights are its embeddings, so large ones only repeat the last token.
+        torch.nn.init.normal_(model.get_input_embeddings().weight, std=0.02)
     model.save_pretrained(path)
     # SGLang reads the names that Gemma 3 was published with.
     saved = load_file(file := path / "model.safetensors")
