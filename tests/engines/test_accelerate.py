@@ -4,10 +4,12 @@ import base64
 import copy
 import functools
 import http.server
+import os
 import pickle
 import threading
 import warnings
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,6 +91,7 @@ def test_every_image_processor_gives_the_same_for_prompts_of_several_pictures(na
     theirs = getattr(transformers, name)()
     ours, batch = accelerate(theirs), [[str(files / "photo.jpg"), Image.open(files / "tall.png")], [PIXELS]]
     assert_same(ours(batch, return_tensors="pt"), theirs(batch, return_tensors="pt"))
+    assert_same(ours(batch[0], return_tensors="pt"), theirs(batch[0], return_tensors="pt"))
     assert_same(ours(batch[0][0]), theirs(batch[0][0]))
 
 
@@ -201,6 +204,32 @@ def test_a_call_with_no_equal_is_left_to_transformers(files):
         assert_same(*(each(ours.fetch_images(path) if each is ours else path, resample=0) for each in (ours, theirs)))
     with warnings.catch_warnings(action="ignore"):
         assert_same(ours(PIXELS / 255), theirs(PIXELS / 255))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"), [({"pix_fmt": "yuv420p10le"}, "other pixels"), ({"container": "flv"}, "other frames")]
+)
+def test_a_video_that_torchcodec_may_decode_otherwise_is_left_to_it(tmp_path, encoding, words):
+    (path := tmp_path / "clip").write_bytes(media.video(media.moving_frames(6), **encoding))
+    theirs = transformers.Qwen2VLVideoProcessor()
+    with pytest.warns(UserWarning, match=words):
+        assert_same(accelerate(theirs)(str(path), return_tensors="pt"), theirs(str(path), return_tensors="pt"))
+
+
+def test_real_videos_give_what_transformers_does():
+    if "PATCHWIRE_CORPUS" not in os.environ:
+        pytest.skip("PATCHWIRE_CORPUS is not set")
+    theirs = transformers.Qwen3VLVideoProcessor(size={"shortest_edge": 4096, "longest_edge": 100_000}, max_frames=4)
+    ours, options, backends = accelerate(theirs), {"return_tensors": "pt", "return_metadata": True}, set()
+    for path in sorted(Path(os.environ["PATCHWIRE_CORPUS"], "videos").iterdir()):
+        try:
+            expected = theirs(str(path), **options)
+        except RuntimeError:  # torchcodec fails on it.
+            continue
+        with warnings.catch_warnings(action="ignore"):
+            assert_same(found := ours(str(path), **options), expected, path.name)
+        backends.add(found["video_metadata"][0].video_backend)
+    assert "patchwire" in backends
 
 
 def test_bad_media_names_its_file_and_the_cause(files):

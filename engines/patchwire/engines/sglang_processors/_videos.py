@@ -11,17 +11,17 @@ from sglang.srt.multimodal.qwen_vl_media_processing import smart_nframes
 from sglang.srt.utils import video_decoder
 from transformers.video_utils import VideoMetadata
 
+from patchwire.engines import _torchcodec
 from patchwire.engines._sglang_video import split_video_config
 from patchwire.engines.sglang_processors._service import Service
 from patchwire.engines.sglang_processors._stand_ins import EncodedVideo, recipe_of
 from patchwire.errors import InvalidArgument
 from patchwire.recipes import Decode, Dtype, FrameSampling, Recipe
 from patchwire.recipes.settings import unsupported
-from patchwire.results import Plan, Result
+from patchwire.results import Result
 
 _SAMPLED_ALREADY = {"do_sample_frames": False, "fps": None, "num_frames": None}
 # Releases of FFmpeg give the same bytes for these, and differ on other codecs and in scaling colour.
-_CODECS, _PIXEL_FORMATS = ("h264", "hevc", "vp8", "vp9", "av1"), ("yuv420p", "yuvj420p")
 _QWEN_HAS_TIMES = {"qwen2_vl": False, "qwen2_5_vl": False}
 _QWEN_HAS_TIMES |= dict.fromkeys(("qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe"), True)
 
@@ -72,7 +72,7 @@ class Videos:
                 raise InvalidArgument(message, "TRUNCATED_MEDIA") from None
         if results is None:
             return False
-        if obstacle := _obstacle_after(results[0].plan, count, header):
+        if obstacle := _torchcodec.obstacle_after(results[0].plan, count, header):
             service.leave(obstacle, obstacle)
             return False
         video.result, video.metadata = results[0], self._metadata(count, rate, indices)
@@ -154,18 +154,4 @@ def _obstacle_in(header: Any, config: Mapping[str, Any]) -> str:
     """Why patchwire's frames would not be SGLang's, as far as that shows before a decode."""
     if "max_tokens_per_frame" in config:
         return "with max_tokens_per_frame it resizes the frames itself first"
-    if header.codec not in _CODECS or header.pixel_format not in _PIXEL_FORMATS:
-        return f"its FFmpeg may give other pixels for {header.codec} in {header.pixel_format}"
-    if header.height % 2 or header.width % 2:
-        return "its FFmpeg may give other pixels for a video with an odd side"
-    return "" if header.average_fps else "the video has no frame rate"
-
-
-def _obstacle_after(plan: Plan, count: int, header: Any) -> str:
-    if not plan.format.endswith((" in MP4", " in Matroska")):
-        return f"its decoder may seek to other frames of {plan.format}"
-    if any("mirrored" in step for step in plan.steps):
-        return "its decoder turns a mirrored video"
-    if (plan.frame_count, *plan.source_size) != (count, header.height, header.width):
-        return "its decoder finds other frames in the video"
-    return ""
+    return _torchcodec.obstacle_in(header)

@@ -6,6 +6,7 @@ Each becomes an instance of a subclass that has the same name and attributes, so
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -16,15 +17,16 @@ from transformers import BatchFeature
 from transformers.video_utils import VideoMetadata
 
 from patchwire.client import Client
+from patchwire.engines import _torchcodec
 from patchwire.engines._calls import process_all
 from patchwire.engines.transformers import _features, _pictures, _sources
 from patchwire.engines.transformers._pictures import Encoded
 from patchwire.errors import InvalidArgument
 from patchwire.internal import arrays
-from patchwire.recipes import Recipe, families
+from patchwire.recipes import FrameSampling, Recipe, families
 from patchwire.recipes.model_files import ModelFiles
 from patchwire.recipes.settings import unsupported
-from patchwire.results import Plan, Result
+from patchwire.results import Result
 
 _Processor = TypeVar("_Processor")
 
@@ -180,7 +182,7 @@ class _Images(_Accelerated):
         return self._original_class.fetch_images(self, images)
 
     def _takes(self: Any, media: Any, options: Mapping[str, Any]) -> bool:
-        pictures = [picture for prompt in _pictures.by_prompt(media) for picture in prompt]
+        pictures = [*_pictures.each_of(media)]
         converts = options.get("do_convert_rgb", self.do_convert_rgb)
         data_format = options.get("input_data_format", self.input_data_format)
         return bool(pictures) and all(_is_rgb(picture, converts, data_format) for picture in pictures)
@@ -188,7 +190,7 @@ class _Images(_Accelerated):
     def _features(self: Any, media: Any, recipe: Recipe, options: Mapping[str, Any]) -> Any:
         self._trial(recipe, options, options.get("return_tensors"))
         data_format = options.get("input_data_format", self.input_data_format)
-        prompts = _pictures.by_prompt(self.fetch_images(media))
+        prompts = _pictures.by_prompt(self.fetch_images(media), recipe)
         batch = [_pictures.process(self._client, prompt, recipe, data_format) for prompt in prompts]
         return self._like_transformers(batch, recipe, options)
 
@@ -209,13 +211,34 @@ class _Videos(_Accelerated):
     def _features(self: Any, media: Any, recipe: Recipe, options: Mapping[str, Any]) -> Any:
         self._trial(recipe, options, options.get("return_tensors"))
         files = [_sources.download(name) if _sources.is_url(name) else name for name in _sources.videos_in(media)]
-        results = process_all(self._client, files, recipe, None)
-        if any(not result.plan.duration_seconds or " in " not in result.plan.format for result in results):
-            raise unsupported("a file is no video with times", "input")
-        features = self._like_transformers([results], recipe, options)
-        if options.get("return_metadata", self.return_metadata):
-            features["video_metadata"] = [_metadata(result.plan) for result in results]
+        settings = self._merge_and_standardize_kwargs(**options)
+        videos = [self._video(file, recipe, settings) for file in files]
+        features = self._like_transformers([[result for result, _ in videos]], recipe, options)
+        if settings.get("return_metadata"):
+            features["video_metadata"] = [metadata for _, metadata in videos]
         return features
+
+    def _video(self: Any, file: str | bytes, recipe: Recipe, settings: dict[str, Any]) -> tuple[Result, VideoMetadata]:
+        """torchcodec reads the index and transformers picks the frames, since FFmpeg's releases differ on a rate."""
+        try:
+            from torchcodec.decoders import VideoDecoder  # type: ignore[attr-defined]
+
+            header = VideoDecoder(file, seek_mode="exact").metadata
+        except (ImportError, OSError, RuntimeError, ValueError) as error:
+            process_all(self._client, [file], recipe, None)  # If the file is bad, this names the cause.
+            raise _left_to_torchcodec(f"it does not open the file ({error})") from None
+        if obstacle := _torchcodec.obstacle_in(header):
+            raise _left_to_torchcodec(obstacle)
+        count = header.num_frames or 0
+        metadata = VideoMetadata(count, header.average_fps, header.width, header.height, header.duration_seconds)
+        chosen = self.sample_frames(metadata=metadata, **settings) if settings["do_sample_frames"] else range(count)
+        metadata.frames_indices, metadata.video_backend = [int(index) for index in chosen], "patchwire"
+        exact = replace(recipe, sampling=FrameSampling(indices=metadata.frames_indices))
+        (result,) = process_all(self._client, [file], exact, None)
+        found = replace(result.plan, frame_count=result.plan.frame_count or count)
+        if obstacle := _torchcodec.obstacle_after(found, count, header):
+            raise _left_to_torchcodec(obstacle)
+        return result, metadata
 
     def _try(self: Any, frames: Any, recipe: Recipe, options: dict[str, Any]) -> tuple[Any, Recipe, list[Result]]:
         options = options | {"do_sample_frames": False, "input_data_format": None}
@@ -224,9 +247,8 @@ class _Videos(_Accelerated):
         return plain, recipe, process_all(self._client, [frames], recipe, None) * 2
 
 
-def _metadata(plan: Plan) -> VideoMetadata:
-    (height, width), count, seconds = plan.source_size, plan.frame_count or 0, plan.duration_seconds or 0
-    return VideoMetadata(count, count / seconds, width, height, seconds, "patchwire", list(plan.frame_indices))
+def _left_to_torchcodec(obstacle: str) -> InvalidArgument:
+    return InvalidArgument(f"it decodes with torchcodec, and {obstacle}", "UNSUPPORTED_MODEL")
 
 
 def _lists(features: Mapping[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class ImageProcessor(BaseImageProcessor):
         return self._recipe_for({})
 
     def preprocess(self, images: Any, return_tensors: str | None = None, **options: Any) -> BatchFeature:
-        recipe, batch = self._recipe_for(options), _pictures.by_prompt(self.fetch_images(images))
+        batch = _pictures.by_prompt(self.fetch_images(images), recipe := self._recipe_for(options))
         prompts.recipe_for(recipe, sum(map(len, batch)))  # Refuses a batch with no picture.
         data_format = options.get("input_data_format") or self.input_data_format
         decode = None if self._follows_transformers else recipe.decode

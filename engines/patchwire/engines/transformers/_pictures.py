@@ -50,10 +50,15 @@ class Encoded(Image.Image):
         return base64.b64encode(self.data).decode()
 
 
-def by_prompt(images: Any) -> list[list[Any]]:
-    """A list of lists has a list for each prompt. Anything else is one prompt's."""
+def by_prompt(images: Any, recipe: Recipe) -> list[list[Any]]:
+    """A list of lists has a list for each prompt, and a flat list is one prompt's.
+
+    A processor that makes less of each of several pictures takes a flat list for a prompt each.
+    """
     is_nested = isinstance(images, list | tuple) and any(map(_is_list, images))
-    return [[*_each(prompt)] for prompt in images] if is_nested else [[*_each(images)]]
+    if is_nested or (isinstance(images, list | tuple) and prompts.recipe_for(recipe, 2) is not recipe):
+        return [[*each_of(prompt)] for prompt in images]
+    return [[*each_of(images)]]
 
 
 def is_open(picture: object) -> bool:
@@ -110,9 +115,9 @@ def _is_list(images: object) -> bool:
     return isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
 
 
-def _each(images: Any) -> Iterator[Any]:
+def each_of(images: Any) -> Iterator[Any]:
     if _is_list(images):
         for each in images:
-            yield from _each(each)
+            yield from each_of(each)
     else:
         yield images
