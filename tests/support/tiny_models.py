@@ -218,6 +218,7 @@ def build(parent, name, weights=False):
     """Gives the folder of one of TINY or of `models.QWEN`."""
     import torch
     import transformers
+    from safetensors.torch import load_file, save_file
 
     path = models.qwen(parent, name) if name in models.QWEN else _save(parent / name, name, TINY[name])
     if weights:
@@ -230,6 +231,10 @@ def build(parent, name, weights=False):
             if parameter.ndim > 1 and not parameter.any():  # Gemma's projection starts at zero.
                 torch.nn.init.normal_(parameter, std=0.2)
         model.save_pretrained(path)
+        if config.vision_config.model_type == "siglip_vision_model":  # vLLM wants the names of published checkpoints.
+            saved = load_file(path / "model.safetensors")
+            renamed = {key.replace("vision_tower.", "vision_tower.vision_model."): each for key, each in saved.items()}
+            save_file({key: each.clone() for key, each in renamed.items()}, path / "model.safetensors")
     return path
 
 

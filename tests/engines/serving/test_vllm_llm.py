@@ -86,7 +86,7 @@ def test_the_manuals_code_gives_the_engines_own_tokens(stock, folder, server, mo
     ((_, expected, _),) = answers(stock.generate(with_pillow((tmp_path / "cat.jpg").read_bytes())))
     with engines.vllm_serve(folder, {"PATCHWIRE_SERVER": "private"}, enable_scale_out=True) as (url, _, log):
         names = snippets.run_python("vllm", server.address, llm=stock, vllm_url=url)
-        (line,) = (block for block in snippets.blocks("vllm", "") if block.startswith("For "))
+        (line,) = (block for block in snippets.blocks("vllm") if block.startswith("For "))
         assert line.partition(", ")[2] in log()
     assert names["outputs"][0].outputs[0].token_ids == expected
     assert names["reply"].json()["choices"][0]["token_ids"][:6] == list(expected)

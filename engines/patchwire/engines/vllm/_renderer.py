@@ -87,10 +87,8 @@ class Renderer(BaseRenderer):  # type: ignore[misc]
             return own(_with(media, {id(each): _decoded(each) for each in _placeholders(media)}), *arguments, **options)
 
     async def _process_side_by_side(self, prompt: list[int], media: MediaByModality, **options: Any) -> Any:
-        own, submit = (
-            partial(super()._process_multimodal, prompt, **options),
-            asyncio.get_running_loop().run_in_executor,
-        )
+        own = partial(super()._process_multimodal, prompt, **options)
+        submit = asyncio.get_running_loop().run_in_executor
         with _rendering(may_block=False) as rendering:
             try:
                 attempt = partial(self._attempt, rendering, media, partial(own, media))
