@@ -152,6 +152,9 @@ class ServerAdapter:
         timeout: float = 60.0,
         **options: Any,
     ) -> None:
+        if "dtype" in options:
+            message = f"dtype={options['dtype']!r} is given, but the server decides the form: leave it out"
+            raise InvalidArgument(message, "UNSUPPORTED_MODEL")
         files, picture = ModelFiles.read(model, revision), _http.probe_picture()
 
         def recipe(dtype: Any, budget: int | None = None) -> Recipe:
