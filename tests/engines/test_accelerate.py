@@ -34,9 +34,11 @@ IMAGE_CLASSES, VIDEO_CLASSES = ([name for name in families.REGISTRY if kind in n
 def assert_same(found, expected, where=""):
     """Down to which values are lists."""
     if isinstance(expected, transformers.video_utils.VideoMetadata):
-        own = {"video_backend": None}
-        indices = {"frames_indices": [int(index) for index in expected.frames_indices]}
-        assert {**found, **own} == {**expected, **own, **indices}
+        ours, theirs = (
+            {**each, "video_backend": None, "frames_indices": [*map(int, each.frames_indices)]}
+            for each in (found, expected)
+        )
+        assert ours == theirs
     elif hasattr(expected, "keys"):
         assert list(found) == [key for key in expected if expected[key] is not None], where
         for key in found:
