@@ -230,6 +230,8 @@ def build(parent, name, weights=False):
         for parameter in model.parameters():
             if parameter.ndim > 1 and not parameter.any():  # Gemma's projection starts at zero.
                 torch.nn.init.normal_(parameter, std=0.2)
+        if name == "gemma3":  # It scales its embeddings up and ties them, and would only repeat the last token.
+            model.get_input_embeddings().weight.data *= 0.05
         model.save_pretrained(path)
         if config.vision_config.model_type == "siglip_vision_model":  # vLLM wants the names of published checkpoints.
             saved = load_file(path / "model.safetensors")
