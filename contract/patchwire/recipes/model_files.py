@@ -85,6 +85,8 @@ def _download(name: str, file: str, revision: str | None) -> Path | None:
     try:
         return Path(hf_hub_download(name, file, revision=revision))
     except errors.LocalEntryNotFoundError as error:
+        if getattr(getattr(error.__cause__, "response", None), "status_code", None) == 404:
+            return None  # A mirror's answer for a missing file lacks the header that says so.
         # With no hub, what an earlier load cached is taken for the whole model, as transformers does.
         if any(
             isinstance(try_to_load_from_cache(name, each, revision=revision), str)

@@ -11,6 +11,7 @@ from patchwire.recipes import families
 from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.processor import FrameRule, Processor
 from patchwire.recipes.recipe import Decode, Recipe, Sampling
+from patchwire.recipes.settings import unsupported
 from patchwire.recipes.values import Dtype
 
 
@@ -62,6 +63,8 @@ def from_files(
     shared: dict[str, Any] = {"max_tokens": max_tokens, "decode": Decode() if decode is None else decode}
     frame_rule = checks.choice("frame_rule", frame_rule, get_args(FrameRule))
     try:
+        if (own := for_image.get("dtype") or for_video.get("dtype")) is not None:
+            raise unsupported(f"an option is dtype={own!r}, which holds for images and videos alike")
         image_kind = image_processor(files)
         saved = files.image | image_kind.passed_by(files)
         if (video_kind := _video_processor(files, image_kind)) is None:

@@ -101,6 +101,7 @@ def test_a_setting_that_transformers_ignores_can_be_dropped(model, tmp_path):
         ("qwen2_vl", {"frame_rule": "decord"}, "frame_rule is 'decord'"),
         ("qwen2_vl", {"max_pixel": 9}, "did you mean 'max_pixels'"),
         ("qwen2_vl", {"fps": 2, "num_frames": 8}, "fps is given too"),
+        ("qwen2_vl", {"video_options": {"dtype": "uint8"}}, "dtype='uint8'"),
         ("qwen2_vl", {"fps": 0}, "fps is 0"),
         ("qwen2_vl", {"frame_rule": "vllm", "num_frames": 8}, "vLLM goes by fps alone"),
     ],
