@@ -66,6 +66,7 @@ benchmark: benchmark-images benchmark-families benchmark-models benchmark-videos
 benchmark-images: install $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
 	$(BIN)/python -m benchmarks.screenshots
+	$(BIN)/python -m benchmarks.draft
 	$(BIN)/python -m benchmarks.cache
 
 benchmark-families: install $(VENV)/.test
