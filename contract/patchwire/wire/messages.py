@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -24,6 +25,7 @@ STATUS_DETAILS_KEY = "grpc-status-details-bin"
 
 # The message travels twice, once percent-encoded, in metadata that clients cap at 8 KiB.
 _MAX_MESSAGE_BYTES = 1200
+_MAX_KEPT_PLAN_BYTES = 1024
 _LAYOUT_FIELDS = ("order", "patch_size", "merge_size", "depth", "room")
 _CLASSES = {kind.code: kind for kind in (getattr(errors, name) for name in errors.__all__)}
 
@@ -68,6 +70,16 @@ def size_from_message(message: recipe_pb2.Size) -> Size:
     return Size(message.height, message.width)
 
 
+def shared_plan_message(plan: Plan) -> pb.Plan:
+    """For callers that only copy it. Pictures of one size mostly have one plan, which is then converted once."""
+    return plan_to_message(plan) if plan.frame_indices else _kept_message(plan)
+
+
+@lru_cache(maxsize=32)
+def _kept_message(plan: Plan) -> pb.Plan:
+    return plan_to_message(plan)
+
+
 def plan_to_message(plan: Plan) -> pb.Plan:
     return pb.Plan(
         tensors=map(tensor_to_message, plan.tensors),
@@ -93,6 +105,16 @@ def plan_to_message(plan: Plan) -> pb.Plan:
 
 
 def plan_from_message(message: pb.Plan) -> Plan:
+    is_small = message.ByteSize() <= _MAX_KEPT_PLAN_BYTES
+    return _kept_plan(message.SerializeToString()) if is_small else _plan(message)
+
+
+@lru_cache(maxsize=32)
+def _kept_plan(message: bytes) -> Plan:
+    return _plan(pb.Plan.FromString(message))
+
+
+def _plan(message: pb.Plan) -> Plan:
     return Plan(
         tensors=tuple(map(tensor_from_message, message.tensors)),
         kind=message.kind,

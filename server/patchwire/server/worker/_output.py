@@ -12,7 +12,7 @@ from patchwire.plan import Layout, Plan, Planes420, Tensors
 from patchwire.results import Result, TensorSpec
 from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.messages import layout_to_message, plan_to_message, tensor_to_message
+from patchwire.wire.messages import layout_to_message, shared_plan_message, tensor_to_message
 from patchwire.wire.transport import MAX_KEPT_BYTES, Segment, aligned_offsets
 
 _MAX_MAPPINGS = 64
@@ -98,7 +98,7 @@ class Output:
             for offset, length in zip(self._offsets, self._lengths, strict=True):
                 target[offset : offset + length] = self._segment.view(offset, length)
         header = pb.Header(
-            plan=plan_to_message(result.plan),
+            plan=shared_plan_message(result.plan),
             request_id=request_id,
             shared_memory_offsets=self._offsets,
             text=result.text,
