@@ -222,6 +222,7 @@ def test_a_generator_keeps_its_private_server_alive():
 
 
 @pytest.mark.parametrize("transport", ["auto", "stream", "shared_memory"])
+@pytest.mark.slow
 def test_no_server_is_unavailable_with_its_address(transport, tmp_path):
     with pytest.raises(PatchwireError, match=r"no patchwire server answers at unix:.*nobody") as caught:
         Client(f"unix:{tmp_path}/nobody", transport).process(PNG, "frames")

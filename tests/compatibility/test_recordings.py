@@ -79,6 +79,7 @@ def test_a_released_request_gets_the_released_reply(name, server, client):
             assert cases.reply_record(method, responses) == reply
 
 
+@pytest.mark.slow
 def test_the_command_line_saves_what_it_did(server, tmp_path):
     found = cases.saved_outputs(server.address, tmp_path)
     assert {name: list(each["tensors"]) for name, each in found.items()} == {

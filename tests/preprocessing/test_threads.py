@@ -84,6 +84,7 @@ def test_bands_are_made_at_the_same_time(name, kernel, recipe, threads, monkeypa
         ("mjpeg", "avi", "yuvj420p", {}),
     ],
 )
+@pytest.mark.slow
 def test_damage_inside_packets_gives_the_same_batches_warnings_and_error(codec, container, pix_fmt, options):
     frames, draw = media.moving_frames(24, 256, 256), random.Random(codec)
     sound = media.video(frames, codec, container, pix_fmt=pix_fmt, options={"g": "6", **options})

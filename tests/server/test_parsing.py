@@ -53,6 +53,7 @@ def files():
 @pytest.mark.parametrize(
     "name", ["JPEG", "PNG", "WebP", "AVIF", "BMP", "TIFF", "GIF", "keyed PNG", "mp4", "matroska", "mpegts", "avi"]
 )
+@pytest.mark.slow
 def test_a_damaged_header_is_planned_or_refused(name):
     original, recipe = dict(files())[name], recipes.frames(recipes.FrameSampling(2))
     for seed in range(ROUNDS):
@@ -194,6 +195,7 @@ def any_descriptor(draw, tmp_path):
 
 
 @pytest.mark.parametrize("cache", ["0", "9Mi"])
+@pytest.mark.slow
 def test_any_offer_of_shared_memory_is_used_exactly_or_refused(tmp_path, cache):
     outcomes = set()
     with serve("--workers", 1, "--cache-bytes", cache) as server, grpc.insecure_channel(server.address) as channel:

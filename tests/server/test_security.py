@@ -58,6 +58,7 @@ def test_tls_takes_only_a_client_that_trusts_the_server(pem, tmp_path_factory):
         assert server.records
 
 
+@pytest.mark.slow
 def test_mutual_tls_and_a_token_work_from_the_sdk_and_the_command_line(pem, tmp_path):
     files = {"CERT": "server", "KEY": "server.key", "CLIENT_CA": "ca"}
     variables = {f"PATCHWIRE_TLS_{name}": str(pem / file) for name, file in files.items()}
@@ -100,6 +101,7 @@ def test_every_call_needs_one_of_the_tokens_and_health_needs_none(tmp_path):
         }
 
 
+@pytest.mark.slow
 def test_bad_credentials_stop_the_start_and_say_why(pem, tmp_path):
     (tmp_path / "empty").write_text("\n")
     for flags, words in [
@@ -214,6 +216,7 @@ def test_a_request_cannot_name_the_servers_files_or_another_clients_memory(serve
     ("mode", "cache", "outcome"),
     [("666", "0", "shared_memory True"), ("666", "9Mi", "shared_memory True"), ("600", "0", "UNAVAILABLE")],
 )
+@pytest.mark.slow
 def test_shared_memory_reaches_another_user_in_other_namespaces(mode, cache, outcome):
     program = """
 import os, sys, numpy

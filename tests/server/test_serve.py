@@ -15,6 +15,7 @@ from tests.support.servers import is_running, patchwire, serve
 
 
 @pytest.mark.parametrize("kernels", ["portable", "plain"])
+@pytest.mark.slow
 def test_the_fallbacks_give_the_same_bytes_and_say_that_they_run(kernels, client):
     case, jpeg = vectors.load("patches")["patches"][1], media.encode(vectors.picture(123, 234), "JPEG")
     fit = recipes.frames(resize=recipes.Fit(recipes.IMAGE_BUCKETS))
@@ -80,6 +81,7 @@ def test_a_signal_lets_calls_finish_and_leaves_no_process(own_server, number):
     assert not any(map(is_running, workers))
 
 
+@pytest.mark.slow
 def test_an_address_that_cannot_be_had_is_a_clear_error(server, tmp_path):
     (tmp_path / "precious").write_text("data")
     with Client(workers=1) as private:

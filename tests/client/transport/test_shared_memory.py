@@ -87,6 +87,7 @@ def test_a_client_keeps_one_segment_that_holds_only_its_own_pixels(own_server):
         assert set(segment.read_bytes()) == {0x11}
 
 
+@pytest.mark.slow
 def test_a_killed_client_leaves_no_segment(own_server):
     program = f"""
 import numpy, patchwire.client

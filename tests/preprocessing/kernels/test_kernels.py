@@ -108,6 +108,7 @@ def test_resize_equals_the_plain_path_for_any_size(kernels, filter, axis, is_nar
 @pytest.mark.parametrize("thickness", [1, 12])
 @pytest.mark.parametrize("axis", [0, 1])
 @pytest.mark.parametrize("is_narrow", [False, True])
+@pytest.mark.slow
 def test_resize_equals_the_plain_path_for_very_thin_pictures(kernels, old, new, thickness, axis, is_narrow):
     pixels = any_pixels(np.random.default_rng(old), *((thickness, old) if axis else (old, thickness)))
     step = Pass(axis, "lanczos", old, new, 0, new, is_narrow)

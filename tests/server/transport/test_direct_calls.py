@@ -62,6 +62,7 @@ def answer(connection, segment):
 
 
 @pytest.mark.parametrize("cache_bytes", ["0", "64Mi"])
+@pytest.mark.slow
 def test_later_calls_need_no_grpc_and_give_the_same(cache_bytes):
     sampled = recipes.frames(recipes.FrameSampling(3, "random_clip"), recipes.Cover([(32, 48)]))
     cases = [

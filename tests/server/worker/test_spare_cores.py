@@ -35,11 +35,13 @@ def photo():
 
 @pytest.mark.skipif(usable_cores() < 2, reason="there is no second core")
 @pytest.mark.parametrize("make", [video, photo])
+@pytest.mark.slow
 def test_one_call_uses_an_idle_workers_core(make):
     with serve("--workers", 2) as server:
         assert threads_started(server, *make()) > 0
 
 
+@pytest.mark.slow
 def test_a_server_that_is_pinned_to_one_core_starts_no_thread():
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})

@@ -46,6 +46,7 @@ def test_the_cache_gives_the_same_tensors(recipe, data, transport, caching_serve
         assert last == preprocessing.process(data, recipe)
 
 
+@pytest.mark.slow
 def test_run_saves_and_previews_what_each_picture_has(recipe, server, tmp_path):
     files = {"whole": WHOLE, "tiled": TILED}
     for name, data in files.items():
