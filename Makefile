@@ -28,7 +28,7 @@ test-fast: install $(VENV)/.test-fast
 
 test-gpu: $(if $(GPU_PYTHON),,install $(VENV)/.test)
 	$(GPU_RUN) -c 'import sys, torch; sys.exit(not torch.cuda.is_available() and "torch sees no CUDA device")'
-	TRITON_INTERPRET=0 $(GPU_RUN) -m pytest -m gpu tests/preprocessing/reduction $(PYTEST_ARGS)
+	TRITON_INTERPRET=0 $(GPU_RUN) -m pytest -m gpu tests/preprocessing/reduction tests/client/test_cuda_contexts.py $(PYTEST_ARGS)
 	$(GPU_RUN) -m benchmarks.reduction --device cuda
 
 test-image: install $(VENV)/.test

@@ -16,6 +16,7 @@ from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs
 from patchwire.cli._recipes import Choice, choosing_a_recipe
+from patchwire.cli._terminal import echo, printable
 from patchwire.client import Client, Transport
 from patchwire.errors import PatchwireError
 
@@ -94,9 +95,9 @@ def bench(
     """
     if workers and remote.address is not None:
         raise click.UsageError("--workers sizes a private server: leave it out, or leave out --server.")
-    loaded = [_Case(click.format_filename(each.path), each.path, choice.recipe) for each in find_inputs(paths)]
+    loaded = [_Case(str(each.path), each.path, choice.recipe) for each in find_inputs(paths)]
     listed = loaded[:: -(-len(loaded) // _MAX_LISTED)] if loaded else _generated_cases(choice.recipe)
-    report = _Report(as_json, max(len(case.name) for case in listed))
+    report = _Report(as_json, max(len(printable(case.name)) for case in listed))
 
     def work(client: Client, case: _Case) -> _measuring.Work:
         return partial(client.process, case.media, case.recipe, timeout=timeout)
@@ -146,14 +147,14 @@ class _Report:
             return
         if isinstance(row, _measuring.Alone):
             columns, title = _ALONE, f"One call at a time, by {row.transport}"
-            first, head, last = f"{row.file:<{self._name_width}}  ", f"{'file':<{self._name_width}}  ", ""
+            first, head, last = (*(f"{printable(name):<{self._name_width}}  " for name in (row.file, "file")), "")
         else:
             columns, title, first, head = _LOAD, "\nUnder load", "", ""
             last = "".join(f"  {count} failed with {reason}" for reason, count in row.failures.items())
         if columns is not self._columns:
             self._columns = columns
             click.echo(f"{title}\n{head}{'  '.join(columns)}")
-        click.echo(first + _cells([getattr(row, field) for field in columns.values()], list(columns)) + last)
+        echo(first + _cells([getattr(row, field) for field in columns.values()], list(columns)) + last)
 
 
 def _cells(values: Sequence[float | None], heads: Sequence[str]) -> str:

@@ -1,8 +1,11 @@
 """The list of commands. Each is imported when it runs, so that `serve` does not wait for the SDK."""
 
 import importlib
+from typing import Any
 
 import click
+
+from patchwire.cli._terminal import printable
 
 _MODULES = {
     "serve": "patchwire.cli._serve",
@@ -26,6 +29,13 @@ class _LazyGroup(click.Group):
             return None
         command: click.Command = getattr(importlib.import_module(_MODULES[cmd_name]), cmd_name)
         return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.ClickException as error:
+            error.message = printable(error.message)  # click quotes arguments, which a shell's * can have made.
+            raise
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -4,6 +4,9 @@ import click
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from patchwire.internal import checks
+from patchwire.internal.addresses import proxy_options
+
 
 @click.command()
 @click.argument("address", envvar="PATCHWIRE_HEALTH_LISTEN", default="127.0.0.1:50051")
@@ -13,8 +16,9 @@ def health(address: str, timeout: float) -> None:
 
     ADDRESS has no TLS. It defaults to PATCHWIRE_HEALTH_LISTEN, or to 127.0.0.1:50051.
     """
-    host, _, port = address.rpartition(":")
-    with grpc.insecure_channel(f"localhost:{port}" if host in ("0.0.0.0", "[::]") else address) as channel:
+    host, _, port = checks.text("the address", address).rpartition(":")
+    target = f"localhost:{port}" if host in ("0.0.0.0", "[::]") else address
+    with grpc.insecure_channel(target, proxy_options(target)) as channel:
         try:
             reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=timeout)
         except grpc.RpcError as error:

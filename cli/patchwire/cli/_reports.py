@@ -11,6 +11,7 @@ from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs
 from patchwire.cli._recipes import Choice, choosing_a_recipe
+from patchwire.cli._terminal import echo
 from patchwire.errors import PatchwireError
 from patchwire.results import Plan
 
@@ -34,13 +35,13 @@ def plan(
             try:
                 found = client.plan(each.path, resolved, seed=seed, timeout=timeout)
             except PatchwireError as error:
-                click.echo(f"Error: {describe(error)}", err=True)
+                echo(f"Error: {describe(error)}", err=True)
                 failed = True
                 continue
             if as_json:
                 click.echo(json.dumps({"file": str(each.path), "shapes": found.shapes, **asdict(found)}))
             else:
-                click.echo(click.format_filename(each.path))
+                echo(each.path)
                 _print_rows(_plan_rows(found), indent="  ")
     raise SystemExit(int(failed))
 
@@ -83,4 +84,4 @@ def _print_rows(rows: Mapping[str, object], indent: str = "") -> None:
     width = max(map(len, rows))
     for name, value in rows.items():
         if value is not None:
-            click.echo(f"{indent}{name:<{width}}  {value}")
+            echo(f"{indent}{name:<{width}}  {value}")

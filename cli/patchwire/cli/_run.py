@@ -12,6 +12,7 @@ from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs, identity
 from patchwire.cli._outputs import TENSORS, OutputFolder
 from patchwire.cli._recipes import Choice, choosing_a_recipe
+from patchwire.cli._terminal import echo, printable
 from patchwire.client import Transport
 from patchwire.errors import PatchwireError
 
@@ -54,13 +55,17 @@ def run(
                 failures.append(describe(error) if named else f"{each.path}: {describe(error)}")
                 continue
             for warning in outcome.warnings:
-                tqdm.write(f"{each.path}: {warning}", sys.stderr)
+                _remark(f"{each.path}: {warning}")
             if written.name != each.name.name + TENSORS:
-                tqdm.write(f"{each.path}: another input has that name, so this went to {written}", sys.stderr)
+                _remark(f"{each.path}: another input has that name, so this went to {written}")
 
-    click.echo(f"Wrote {len(inputs) - len(failures)} of {len(inputs)} to {click.format_filename(out)}")
+    echo(f"Wrote {len(inputs) - len(failures)} of {len(inputs)} to {out}")
     if failures:
-        click.echo(f"{len(failures)} failed:", err=True)
+        echo(f"{len(failures)} failed:", err=True)
         for failure in failures:
-            click.echo(f"  {failure}", err=True)
+            echo(f"  {failure}", err=True)
         raise SystemExit(1)
+
+
+def _remark(line: str) -> None:
+    tqdm.write(printable(line), sys.stderr)

@@ -11,6 +11,7 @@ from patchwire.cli import _options
 from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._files import identity
 from patchwire.cli._outputs import OutputFolder
+from patchwire.cli._terminal import echo
 from patchwire.client import Transport
 from patchwire.errors import InvalidArgument
 from patchwire.recipes.pairs import pair_recipe
@@ -56,10 +57,10 @@ def sample(
     inputs = [identity(path) for path in (source, target, reference) if path is not None]
     written = OutputFolder(out, saved_recipe, preview).save(result, Path(f"{source.name}.sample"), inputs)
     for warning in result.warnings:
-        click.echo(warning, err=True)
+        echo(warning, err=True)
     for name, array in result.items():
-        click.echo(f"{name}: {array.dtype} {list(array.shape)}")
-    click.echo(f"Wrote {click.format_filename(written)}")
+        echo(f"{name}: {array.dtype} {list(array.shape)}")
+    echo(f"Wrote {written}")
 
 
 def _arguments(recipe: recipes.Recipe, flags: dict[str, Any]) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from patchwire.cli._files import find_inputs
 from patchwire.cli._model_reference import ModelReference
 from patchwire.cli._plain_reference import PlainReference
 from patchwire.cli._recipes import Choice, choosing_a_recipe
+from patchwire.cli._terminal import echo, printable
 from patchwire.client import Transport
 from patchwire.errors import PatchwireError
 from patchwire.internal import arrays
@@ -62,18 +63,18 @@ def verify(
     is_own = choice.model and "max_tokens" not in options and options.get("frame_rule") in (None, "transformers")
     reference = ModelReference(choice) if is_own else PlainReference(choice.recipe)
     pillow_heif.register_heif_opener()
-    names = [click.format_filename(each.path) for each in inputs]
+    names = [printable(each.path) for each in inputs]
     line = f"{{:<{max(4, *map(len, names))}}}  {{:>12}}  {{:>12}}  {{:>8}}  {{}}"
-    click.echo(f"Reference: {reference.name}. Recipe: {choice.recipe.fingerprint}.")
-    click.echo(line.format("file", "reference ms", "patchwire ms", "speed-up", "result"))
+    echo(f"Reference: {reference.name}. Recipe: {choice.recipe.fingerprint}.")
+    echo(line.format("file", "reference ms", "patchwire ms", "speed-up", "result"))
     unsound = 0
     with remote.client(transport, workers=1, cache=False) as client:
         for name, each in zip(names, inputs, strict=True):
             process = partial(client.process, each.path, seed=seed, timeout=timeout)
             row = _verify(each.path, choice.recipe, process, reference, rounds)
-            click.echo(line.format(name, *row.times, row.verdict))
+            echo(line.format(name, *row.times, row.verdict))
             unsound += not row.is_sound
-    click.echo(f"{len(inputs) - unsound} of {len(inputs)} are equal, or differ as intended.")
+    echo(f"{len(inputs) - unsound} of {len(inputs)} are equal, or differ as intended.")
     raise SystemExit(int(unsound > 0))
 
 

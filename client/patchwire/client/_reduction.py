@@ -1,7 +1,7 @@
 """One call's video: checked, and then either sent in chunks or reduced where it is."""
 
 from collections.abc import Generator, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from typing import Any, TypeAlias, get_args
 
 import numpy as np
@@ -58,7 +58,7 @@ class Reduction:
 
         results = batches.run(self._tensor, self._packing, Work(checkpoint=call.check), self._device)
         while True:
-            with self._callers_stream:
+            with _on_stream(self._callers_stream):
                 result = next(results, None)
             if result is None:
                 return
@@ -79,10 +79,22 @@ def _as_media(video: Video, value_range: FloatRange | None) -> VideoMedia:
     return video
 
 
-def _current_stream(tensor: arrays.Tensor) -> AbstractContextManager[Any]:
+def _current_stream(tensor: arrays.Tensor) -> Any:
     """AsyncClient works on another thread, whose own CUDA stream would not wait for the video to be finished."""
     if not arrays.is_torch(tensor) or not tensor.is_cuda:
-        return nullcontext()
+        return None
     import torch
 
-    return torch.cuda.stream(torch.cuda.current_stream(tensor.device))
+    return torch.cuda.current_stream(tensor.device)
+
+
+@contextmanager
+def _on_stream(stream: Any) -> Iterator[None]:
+    if stream is None:
+        yield
+        return
+    import torch
+
+    # Alone, torch.cuda.stream ends by selecting the thread's earlier device, and so makes a context on GPU 0.
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        yield

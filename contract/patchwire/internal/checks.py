@@ -74,6 +74,18 @@ def switch(name: str, value: object) -> bool:
     return value
 
 
+def text(name: str, value: object, reason: str = "INVALID_REQUEST") -> str:
+    """A string that protobuf and gRPC can carry."""
+    if not isinstance(value, str):
+        raise refuse(name, value, "it must be a string", reason)
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        rule = f"character {error.start} is half of a surrogate pair, which UTF-8 cannot carry: remove it"
+        raise refuse(name, value, rule, reason) from None
+    return value
+
+
 def choice(name: str, value: object, options: Collection[_Word], reason: str = "INVALID_RECIPE") -> _Word:
     for option in options:
         if isinstance(value, str) and option == fold(value):

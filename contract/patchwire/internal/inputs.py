@@ -174,7 +174,10 @@ def _decode_data_uri(uri: str) -> bytes:
     header, comma, payload = uri.partition(",")
     if not comma:
         raise _invalid("the data: URI has no comma: its form is data:image/png;base64,...")
-    data = unquote_to_bytes(payload)
+    try:
+        data = unquote_to_bytes(payload)
+    except UnicodeEncodeError as error:
+        raise _invalid(f"the data: URI is not text ({error.reason}): encode the file again") from None
     if not header.lower().endswith(";base64"):
         return data
     data = b"".join(data.split()).rstrip(b"=")

@@ -31,11 +31,4 @@ def clip_length(sampling: FrameSampling) -> int | None:
 
 
 def checked_text(text: object) -> str:
-    if not isinstance(text, str):
-        raise checks.refuse("text", text, "it must be a string", "INVALID_REQUEST")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        rule = f"character {error.start} is half of a surrogate pair, which UTF-8 cannot carry: remove it"
-        raise checks.refuse("text", text, rule, "INVALID_REQUEST") from None
-    return text
+    return checks.text("text", text)

@@ -8,6 +8,7 @@ from pathlib import Path
 import grpc
 
 from patchwire.errors import FailedPrecondition
+from patchwire.internal import checks
 from patchwire.wire.transport import unix_path
 
 
@@ -17,7 +18,7 @@ def bind(server: grpc.aio.Server, address: str, credentials: grpc.ServerCredenti
 
     A Unix socket has the permissions `mode`, and no TLS.
     """
-    path = unix_path(address)
+    path = unix_path(checks.text("the address", address))
     host = ""
     if path is not None:
         require_free(path)

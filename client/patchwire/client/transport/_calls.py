@@ -70,8 +70,8 @@ class Call:
     def __post_init__(self) -> None:
         if self.timeout is not None and (not isinstance(self.timeout, numbers.Real) or math.isnan(self.timeout)):
             raise checks.refuse("timeout", self.timeout, "it must be seconds or None", "INVALID_REQUEST")
-        if not isinstance(self.request_id, str | None):
-            raise checks.refuse("request_id", self.request_id, "it must be a string", "INVALID_REQUEST")
+        if self.request_id is not None:
+            checks.text("request_id", self.request_id)
 
     @property
     def elapsed_seconds(self) -> float:

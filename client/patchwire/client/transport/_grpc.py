@@ -12,6 +12,7 @@ from google.rpc import status_pb2
 from patchwire.client.transport._calls import Call, Request, Results
 from patchwire.client.transport._options import Options, Pem, Tls
 from patchwire.errors import FailedPrecondition, PatchwireError
+from patchwire.internal.addresses import proxy_options
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import STATUS_DETAILS_KEY, describe_media, error_from_status
 from patchwire.wire.replies import assemble, parse_response
@@ -159,11 +160,12 @@ def _upload(first: bytes, chunks: Iterable[bytes | memoryview], call: Call) -> I
 
 
 def _open(address: str, tls: Tls | None) -> Any:
+    options = [*_OPTIONS, *proxy_options(address)]
     if tls is None or unix_path(address):
-        return grpc.insecure_channel(address, _OPTIONS)
+        return grpc.insecure_channel(address, options)
     credentials = grpc.ssl_channel_credentials(_pem("ca", tls.ca), _pem("key", tls.key), _pem("cert", tls.cert))
     named = [("grpc.ssl_target_name_override", tls.server_name)] if tls.server_name else []
-    return grpc.secure_channel(address, credentials, [*_OPTIONS, *named])
+    return grpc.secure_channel(address, credentials, [*options, *named])
 
 
 def _pem(name: str, value: Pem) -> bytes | None:
@@ -171,11 +173,10 @@ def _pem(name: str, value: Pem) -> bytes | None:
         return None
     try:
         data = value if isinstance(value, bytes) else Path(value).read_bytes()
-    except OSError as error:
+    except (OSError, ValueError) as error:
         # A path is not repeated, since it may be a key that was passed as text.
-        raise FailedPrecondition(
-            f"cannot read the file of the TLS {name}: {error.strerror}", "INVALID_CREDENTIALS"
-        ) from None
+        cause = getattr(error, "strerror", "no file can have that name")
+        raise FailedPrecondition(f"cannot read the file of the TLS {name}: {cause}", "INVALID_CREDENTIALS") from None
     if b"-----BEGIN " not in data:
         raise FailedPrecondition(f"the TLS {name} is not PEM: convert it", "INVALID_CREDENTIALS")
     return data

@@ -26,6 +26,8 @@ class Tls:
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):
             raise FailedPrecondition("a client's certificate and key go together", "INVALID_CREDENTIALS")
+        if self.server_name is not None:
+            checks.text("server_name", self.server_name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,7 @@ def split_addresses(address: object) -> tuple[str, ...]:
         raise checks.refuse("address", address, "it must be HOST:PORT or unix:PATH, or a list", "INVALID_REQUEST")
     # In gRPC's own schemes, a comma belongs to the address.
     parts = [
-        part.strip()
+        checks.text("address", part).strip()
         for each in given
         for part in ([each] if each.startswith(("unix:", "ipv4:", "ipv6:")) else each.split(","))
     ]

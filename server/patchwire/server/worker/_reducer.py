@@ -51,6 +51,8 @@ def _opened(name: str) -> str:
 
     try:
         frames = torch.zeros((1, 1, 16, 16, 3), dtype=torch.uint8, device=name)
+        if frames.is_cuda:  # Or a call that names no device would make a context on GPU 0.
+            torch.cuda.set_device(frames.device)
         nan_count = frames.new_zeros((), dtype=torch.int64)
         for dtype in arrays.FLOAT_DTYPES:
             video = frames.new_zeros((1, 3, 1, 16, 16), dtype=getattr(torch, dtype))
