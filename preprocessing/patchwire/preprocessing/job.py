@@ -27,6 +27,7 @@ class Limits:
     max_pixels: int = 256_000_000
     max_frames: int = 1_000_000
     max_output_bytes: int = 4 << 30
+    max_jpeg_scans: int = 100
 
     def check_input(self, subject: str, size_bytes: int) -> None:
         self._check("max_input_bytes", size_bytes, f"{subject} has {size_bytes:,} bytes", "send a smaller file")
@@ -37,6 +38,10 @@ class Limits:
     def check_frames(self, subject: str, count: int) -> None:
         if count > self.max_frames:
             self._check("max_frames", count, f"{subject} has at least {count:,} frames", "cut it, or sample fewer")
+
+    def check_scans(self, subject: str, count: int) -> None:
+        if count > self.max_jpeg_scans:
+            self._check("max_jpeg_scans", count, f"{subject} has at least {count:,} JPEG scans", "save it again")
 
     def check_output(self, subject: str, size_bytes: int) -> None:
         remedy = "sample fewer frames, resize them, or stream them in batches"

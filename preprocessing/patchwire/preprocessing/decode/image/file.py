@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 import PIL.ImageFile
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
 from patchwire.errors import InvalidArgument, PatchwireError
@@ -45,6 +46,8 @@ class ImageFile(Still):
         self._image = image = self.open()
         self._stored_size = Size(image.height, image.width)
         job.limits.check_pixels(self.label, self._stored_size)
+        if has_many_scans := isinstance(image, JpegImageFile) and jpeg.has_many_scans(image):
+            jpeg.check_scans(source, job)
 
         self.description = Description(format, self._stored_size)
         orientation = self._read_orientation()
@@ -63,8 +66,8 @@ class ImageFile(Still):
             self.may_have_ycbcr = [layer[1:3] for layer in getattr(image, "layer", ())] == _420
         per_pixel = _PILLOW_BYTES_PER_PIXEL * (self._converts_colours or not self._tries_turbojpeg)
         if self._tries_turbojpeg:
-            # A turned picture is copied once, and a progressive one keeps 16-bit coefficients until its last scan.
-            per_pixel += 3 + 3 * (self._orientation is not UPRIGHT) + 6 * ("progressive" in image.info)
+            # A turned picture is copied once, and one of many scans keeps 16-bit coefficients until the last.
+            per_pixel += 3 + 3 * (self._orientation is not UPRIGHT) + 6 * has_many_scans
         self.decode_bytes = source.size + per_pixel * math.prod(self._stored_size)
         self._tries_libdeflate = False
         if isinstance(image, PngImageFile) and (fast_bytes := png.decode_bytes(source, image, self._rules)):
