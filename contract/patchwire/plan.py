@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -38,6 +38,19 @@ class Size(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.height}×{self.width}"
+
+
+class Box(NamedTuple):
+    """A part of a picture, in the order that torchvision's `crop` and `resized_crop` take."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+
+    @property
+    def size(self) -> Size:
+        return Size(self.height, self.width)
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +133,10 @@ class View:
             return self
         return Cropped(size, self.resampler, self.frames, parent=self, top=top, left=left)
 
+    def flipped(self) -> "View":
+        """Mirrored left to right."""
+        return Flipped(self.size, self.resampler, self.frames, parent=self)
+
     def padded(self, size: Size, top: int = 0, left: int = 0, colour: Colour | None = (0, 0, 0)) -> "View":
         """With no colour, the surround is a blur of the view's own edges."""
         if size == self.size:
@@ -152,13 +169,30 @@ class Source(View):
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Derived(View):
+    """It has its source's label and frames, so that a family can start from an augmented view."""
+
     parent: View
+
+    @property
+    def label(self) -> str:
+        return cast(Source, self.parent).label
+
+    @property
+    def video(self) -> Selection | None:
+        return cast(Source, self.parent).video
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
 class Resized(Derived):
     filter: Filter
     in_floats: bool = False
+    is_drawn: bool = False
+    """Whether its old size is random, and so not worth keeping weights for."""
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Flipped(Derived):
+    pass
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -354,6 +388,8 @@ class Plan:
         warnings: Sequence[str] = (),
     ) -> None:
         self.tensors, self.tokens, self.grid, self.warnings = tensors, tokens, grid, warnings
+        self.box: Box | None = None
+        self.is_flipped = False
         self.layouts: dict[str, Layout] = {}
         self.constants: Tensors = {}
         """The small tensors, as stored."""
@@ -405,6 +441,8 @@ def steps_of(views: Sequence[View]) -> list[str]:
             surround = "its blurred edges" if view.colour is None else f"RGB {view.colour}"
             is_centred = (view.top, view.left) == _middle(view.size, view.parent.size)
             steps.append(f"{'centred in' if is_centred else 'padded to'} {view.size} on {surround}")
+        elif isinstance(view, Flipped):
+            steps.append("flipped left to right")
         elif isinstance(view, Cropped):
             where = f"cropped to {view.size} at row {view.top}, column {view.left}"
             steps.append(where if crops[view.parent] == 1 else f"cut into {crops[view.parent]} tiles")

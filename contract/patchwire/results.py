@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwire.internal import arrays, extras
-from patchwire.plan import Size, TensorSpec
+from patchwire.plan import Box, Size, TensorSpec
 
 if TYPE_CHECKING:
     import torch
@@ -39,7 +39,11 @@ class Plan:
     """The whole video's, from its first frame's start to its last one's end, where it has times."""
     frame_indices: tuple[int, ...] = ()
     seed: int | None = None
-    """Pass it as `seed=` to get the same frames again."""
+    """Pass it as `seed=` to get the same frames, box and flip again."""
+    box: Box | None = None
+    """What a random crop took: (top, left, height, width) in the upright picture, after a RandomCrop's own resize."""
+    flipped: bool = False
+    """Whether the recipe's `flip` drew a mirror image."""
     pixel_aspect_ratio: float = 1.0
     """One pixel's width over its height. It is reported and not applied."""
     steps: tuple[str, ...] = ()

@@ -15,6 +15,6 @@ out = click.option(
     "--out", "-o", required=True, type=click.Path(path_type=Path), metavar="DIR", help="The folder to fill."
 )
 preview = click.option("--preview", is_flag=True, help="Also write a PNG of what the model will see.")
-seed = click.option("--seed", type=int, help="For the random sampling modes. Overrides the recipe's.")
+seed = click.option("--seed", type=int, help="For random sampling, crops and flips. Overrides the recipe's.")
 timeout = click.option("--timeout", type=click.FloatRange(0, min_open=True), help="Seconds for each call.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")

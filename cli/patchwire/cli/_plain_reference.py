@@ -15,7 +15,7 @@ from PIL import Image, ImageFilter
 
 from patchwire import results
 from patchwire.internal import extras
-from patchwire.plan import Cropped, Layout, Padded, Resized, Size, View
+from patchwire.plan import Cropped, Flipped, Layout, Padded, Resized, Size, View
 from patchwire.recipes import Recipe
 from patchwire.recipes.recipe import plan_again
 
@@ -36,7 +36,7 @@ class PlainReference:
                 frames = [np.asarray(image.convert("RGB"))]
         else:
             frames = _frames(path, summary.frame_indices)
-        plan = plan_again(self._recipe, Size(*frames[0].shape[:2]), summary.frame_indices)
+        plan = plan_again(self._recipe, Size(*frames[0].shape[:2]), summary.frame_indices, summary.seed)
 
         @cache
         def made(view: View, position: int) -> _Array:
@@ -61,6 +61,8 @@ def _step(view: View, pixels: _Array) -> _Array:
     height, width = view.size
     if isinstance(view, Cropped):
         return pixels[view.top : view.top + height, view.left : view.left + width]
+    if isinstance(view, Flipped):
+        return pixels[:, ::-1]
     if isinstance(view, Padded):
         if view.colour is None:
             spare = (view.top, height - view.top - len(pixels)), (view.left, width - view.left - pixels.shape[1])

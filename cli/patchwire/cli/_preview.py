@@ -27,7 +27,7 @@ def preview(result: Result, recipe: Recipe) -> Image.Image:
     if "target_pixels" in result:
         return _sample(result)
     summary = result.plan
-    plan = plan_again(recipe, summary.source_size, summary.frame_indices)
+    plan = plan_again(recipe, summary.source_size, summary.frame_indices, summary.seed)
     positions = _spread(len(summary.frame_indices), max(1, _MAX_TILES // len(plan.views))) or [0]
     tiles = [tile for position in positions for tile in _views(result, plan, position)]
     if summary.kind == "image" and len(tiles) == 1:

@@ -32,6 +32,7 @@ from patchwire.internal.credentials import checked_token
 from patchwire.internal.inputs import Media, Payload, open_media, open_sample
 from patchwire.media import FloatRange
 from patchwire.recipes import Decode, FrameSampling, Recipe, RecipeLike, Resampler
+from patchwire.recipes.augmentation import RandomCropping
 from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
@@ -356,12 +357,17 @@ class Client(BaseClient):
         buckets: Buckets | None = None,
         resampler: Resampler = "pillow",
         decode: Decode | None = None,
+        resize: RandomCropping | None = None,
+        flip: float = 0.0,
         seed: int | None = None,
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Result]:
-        """A training sample from two images or, with `sampling`, from two videos."""
-        message = pair_recipe_to_message(recipe := pair_recipe(sampling, buckets, resampler, decode))
+        """A training sample from two images or, with `sampling`, from two videos.
+
+        `resize`, a random crop in place of the buckets, and `flip` are drawn once for the source and the target.
+        """
+        message = pair_recipe_to_message(recipe := pair_recipe(sampling, buckets, resampler, decode, resize, flip))
 
         def run(call: Call) -> Result:
             message.MergeFrom(pb.SampleRequest(text=checked_text(text), seed=checks.seed(seed), request_id=request_id))

@@ -1,6 +1,7 @@
 """Recipes say what to make of an image or a video. They are frozen, and checked when built."""
 
-from patchwire.plan import Filter, Resampler, Size
+from patchwire.plan import Box, Filter, Resampler, Size
+from patchwire.recipes.augmentation import RandomCrop, RandomResizedCrop, Resizing, item_seed
 from patchwire.recipes.engine_sampling import EngineSampling
 from patchwire.recipes.families.fixed_size import Planes
 from patchwire.recipes.families.frames import Frames, frames
@@ -16,7 +17,6 @@ from patchwire.recipes.resizing import (
     Cover,
     Fit,
     Resize,
-    Resizing,
     Scale,
     ShortestEdge,
     SmartResize,
@@ -30,6 +30,7 @@ __all__ = [
     "IMAGE_BUCKETS",
     "PRESETS",
     "VIDEO_BUCKETS",
+    "Box",
     "Cover",
     "Decode",
     "Dtype",
@@ -43,6 +44,8 @@ __all__ = [
     "MergedPatches",
     "Patches",
     "Planes",
+    "RandomCrop",
+    "RandomResizedCrop",
     "Recipe",
     "RecipeLike",
     "Resampler",
@@ -58,6 +61,7 @@ __all__ = [
     "from_dict",
     "from_pretrained",
     "inkling",
+    "item_seed",
     "load",
     "resolve",
     "save",

@@ -18,7 +18,7 @@ from patchwire.recipes import parts
 from patchwire.recipes.families.frames import Frames, frames
 from patchwire.recipes.families.inkling import Patches, inkling
 from patchwire.recipes.pretrained import from_config
-from patchwire.recipes.recipe import Decode, Recipe, RecipeLike
+from patchwire.recipes.recipe import Decode, Recipe, RecipeLike, augments
 from patchwire.recipes.resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Scale
 
 FORMAT_VERSION = 1
@@ -90,7 +90,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
     }
     own: dict[str, Any]
     is_simple = recipe.crop is None and recipe.video is None
-    if is_simple and isinstance(layout, Patches):
+    if is_simple and isinstance(layout, Patches) and not augments(recipe):
         scale = {"scale": resize.scale, "max_long_edge": resize.max_long_edge} if isinstance(resize, Scale) else {}
         own = {"preset": "inkling", "patch_size": layout.patch_size, "scale": None, **scale}
         own["max_tokens"] = recipe.max_tokens
@@ -99,6 +99,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
     else:
         own = {"preset": "model", "layout": _with_mode(layout), **common, "crop": recipe.crop}
         own |= {"max_tokens": recipe.max_tokens, "video": recipe.video and to_dict(recipe.video)}
+    own |= {"flip": recipe.flip} if recipe.flip else {}
     return {"version": FORMAT_VERSION, **own, "resampler": recipe.resampler, "decode": parts.fields_of(recipe.decode)}
 
 

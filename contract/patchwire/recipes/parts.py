@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import wraps
 from typing import Any, TypeVar
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal import checks
+from patchwire.recipes.augmentation import RandomCrop, RandomCropping, RandomResizedCrop
 from patchwire.recipes.engine_sampling import EngineSampling
 from patchwire.recipes.families.fixed_size import Planes
 from patchwire.recipes.families.frames import Frames
@@ -33,6 +34,8 @@ KINDS: Mapping[str, Mapping[str, type]] = {
     "resize": {
         "cover": Cover,
         "fit": Fit,
+        "random_crop": RandomCrop,
+        "random_resized_crop": RandomResizedCrop,
         "resize": Resize,
         "scale": Scale,
         "shortest_edge": ShortestEdge,
@@ -81,6 +84,9 @@ def assemble(layout: Any, **others: Any) -> Recipe:
     if not isinstance(layout, Processor):
         return Recipe(layout, **others)
     given = {name: value for name, value in others.items() if value is not None}
+    if isinstance(given.get("resize"), RandomCropping):
+        cropping = {name: given.pop(name, None) for name in ("resize", "crop")}
+        return replace(assemble(layout, **given), **cropping)
     for name in given.keys() & {"resize", "crop"}:
         raise checks.refuse(name, given[name], "a processor goes by its own settings for the size: leave it out")
     return layout.as_recipe(**{"resampler": "torchvision"} | given)

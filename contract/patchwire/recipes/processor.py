@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from patchwire.internal import checks
 from patchwire.plan import Filter, Plan, Source, Table, View
+from patchwire.recipes.augmentation import RandomCropping
 from patchwire.recipes.model_files import ModelFiles, Settings
 from patchwire.recipes.recipe import Family, Recipe, Rules, Sampling
 from patchwire.recipes.settings import FILTERS, Channels, Resample, as_json, checked, unsupported
@@ -146,7 +147,8 @@ class Processor(Family):
     def rules_for(self, recipe: Recipe) -> Rules:
         name = type(self).__name__
         for part in ("resize", "crop", "max_tokens"):
-            yield part, getattr(recipe, part) is not None, f"{name} goes by its own settings for the size: leave it out"
+            is_taken = isinstance(getattr(recipe, part), RandomCropping | None)
+            yield part, not is_taken, f"{name} goes by its own settings for the size: leave it out"
         is_refused = recipe.sampling is not None and not (self.takes_frames or self.is_for_video)
         yield "sampling", is_refused, f"{name} takes one picture at a time: leave it out"
 

@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass
+from dataclasses import KW_ONLY, dataclass, field, fields, is_dataclass, replace
 from functools import lru_cache
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Self, cast, get_args
 
 from patchwire.internal import arrays, checks
 from patchwire.plan import Plan, Resampler, Selection, Size, Source, Tensors, Timeline, View
 from patchwire.recipes import engine_sampling, sampling
+from patchwire.recipes.augmentation import RandomCropping, Resizing, cropped, draw
 from patchwire.recipes.engine_sampling import EngineSampling
-from patchwire.recipes.resizing import Resizing, ShortestEdge, SmartResize, checked_size, resized
+from patchwire.recipes.resizing import ShortestEdge, SmartResize, checked_size, resized
 from patchwire.recipes.sampling import ADDED, CheckCount, FrameSampling
 
 Sampling = FrameSampling | EngineSampling
@@ -104,13 +105,15 @@ class Recipe:
     max_tokens: int | None = None
     """What would make more is resized to the largest size that does not."""
     video: "Recipe | None" = None
-    """What is followed in this one's place if the media is a video."""
+    """What is followed in this one's place if the media is a video. With no augmentation, it takes this one's."""
+    flip: float = field(default=0.0, metadata=ADDED)
+    """The chance of a mirror image, left to right. One draw holds for all the frames of a video."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resampler", checks.choice("resampler", self.resampler, get_args(Resampler)))
         for name, kind, rule in (
             ("layout", Family, "Frames(), Patches(...), Planes(...) or MergedPatches(...)"),
-            ("resize", Resizing | None, "Cover(...), Fit(...), Resize(...), Scale(...), ShortestEdge(...) or None"),
+            ("resize", Resizing | None, "Cover(...), Resize(...), RandomResizedCrop(...), another such rule or None"),
             ("sampling", Sampling | None, "FrameSampling(...), EngineSampling(...) or None"),
             ("decode", Decode, "Decode(...)"),
             ("video", Recipe | None, "a Recipe or None"),
@@ -119,6 +122,9 @@ class Recipe:
                 raise checks.refuse(name, getattr(self, name), f"it must be {rule}")
         if self.crop is not None:
             object.__setattr__(self, "crop", checked_size("crop", self.crop))
+        if isinstance(self.flip, bool) or not 0 <= checks.finite("flip", self.flip) <= 1:
+            raise checks.refuse("flip", self.flip, "it must be a chance from 0 to 1, such as 0.5")
+        object.__setattr__(self, "flip", float(self.flip))
         if self.max_tokens is not None:
             object.__setattr__(self, "max_tokens", checks.whole("max_tokens", self.max_tokens))
         for name, is_wrong, rule in self._rules():
@@ -135,6 +141,8 @@ class Recipe:
         yield from self.layout.rules_for(self)
         least = (resize.length,) * 2 if isinstance(resize, ShortestEdge) else getattr(resize, "size", (0, 0))
         sticks_out = any(side > most for side, most in zip(self.crop or (), least, strict=False))
+        if isinstance(resize, RandomCropping):
+            yield "crop", sticks_out, f"the random crop gives {resize.size}: pass crop=None with it"
         yield "crop", sticks_out, "it must lie within a Resize or a ShortestEdge, since a crop never pads"
         is_sound = video is None or (video.video is None and samples_frames(video) and video.decode == self.decode)
         yield "video", not is_sound, "it must have a sampling, this recipe's decode, and no video of its own"
@@ -144,22 +152,63 @@ RecipeLike = Recipe | str | os.PathLike[str]
 """A recipe, a preset's name, or the path of a TOML or JSON file."""
 
 
-def plan_for(recipe: Recipe, size: Size, video: Selection | None = None, label: str = "the media") -> Plan:
+def plan_for(
+    recipe: Recipe, size: Size, video: Selection | None = None, label: str = "the media", seed: int | None = None
+) -> Plan:
     """What the recipe makes of an image of this size, or of these frames of a video."""
-    recipe = (video and recipe.video) or recipe
+    recipe = for_video(recipe) if video else recipe
     source = Source(size, recipe.resampler, len(video.indices) if video else 0, label=label, video=video)
-    return recipe.layout.plan_with(recipe, source)
+    if not augments(recipe):
+        return recipe.layout.plan_with(recipe, source)
+    drawn, rest = draw(source, recipe.resize, recipe.flip, seed or 0), _after_augmentation(recipe)
+    view: View = source
+    if drawn.box and isinstance(recipe.resize, RandomCropping):
+        view = cropped(source, recipe.resize, drawn.box)
+    elif rest.resize is None:
+        view = resized(source, recipe.resize)
+    if recipe.crop:
+        view = view.centred(recipe.crop)
+    plan = recipe.layout.plan_with(rest, cast(Source, view.flipped() if drawn.is_flipped else view))
+    plan.box, plan.is_flipped = drawn.box, drawn.is_flipped
+    return plan
 
 
-def plan_again(recipe: Recipe, size: Size, frame_indices: Sequence[int] = ()) -> Plan:
+@lru_cache(maxsize=64)
+def _after_augmentation(recipe: Recipe) -> Recipe:
+    """What is left for the family. A flip comes after a resize, unless the family has a say in the size."""
+    stays = recipe.max_tokens or isinstance(recipe.resize, RandomCropping | SmartResize)
+    return replace(recipe, resize=recipe.resize if stays else None, crop=None, flip=0.0)
+
+
+def plan_again(recipe: Recipe, size: Size, frame_indices: Sequence[int] = (), seed: int | None = None) -> Plan:
     """The views and layouts behind a result. Its tensors of times are not known here."""
-    return plan_for(recipe, size, Selection.untimed(frame_indices) if frame_indices else None)
+    return plan_for(recipe, size, Selection.untimed(frame_indices) if frame_indices else None, seed=seed)
 
 
 def placed(recipe: Recipe, source: Source) -> View:
     """The source after the recipe's resize and crop."""
     view = resized(source, recipe.resize)
     return view if recipe.crop is None else view.centred(recipe.crop)
+
+
+def augments(recipe: Recipe) -> bool:
+    return recipe.flip > 0 or isinstance(recipe.resize, RandomCropping)
+
+
+def draws_a_seed(recipe: Recipe) -> bool:
+    """Whether a call that gives no seed can have another result each time."""
+    rule = recipe.sampling if isinstance(recipe.sampling, FrameSampling) else None
+    return (rule is None or rule.seed is None) and (augments(recipe) or (rule is not None and rule.is_random))
+
+
+def for_video(recipe: Recipe) -> Recipe:
+    """What a video follows."""
+    video = recipe.video
+    if video is None or augments(video) or not augments(recipe):
+        return video or recipe
+    if isinstance(recipe.resize, RandomCropping):
+        video = replace(video, resize=recipe.resize, crop=recipe.crop)
+    return replace(video, flip=recipe.flip)
 
 
 def samples_frames(recipe: Recipe) -> bool:

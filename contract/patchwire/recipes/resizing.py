@@ -28,7 +28,7 @@ class Scale:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scale", checks.positive("scale", self.scale))
-        object.__setattr__(self, "filter", _checked_filter(self.filter))
+        object.__setattr__(self, "filter", checked_filter(self.filter))
         if self.max_long_edge is not None:
             object.__setattr__(self, "max_long_edge", checks.whole("max_long_edge", self.max_long_edge))
             if self.scale <= 1:
@@ -42,7 +42,7 @@ class _ToBucket:
 
     def __init__(self, buckets: Iterable[Sequence[int]], filter: Filter = "bilinear") -> None:
         object.__setattr__(self, "buckets", _checked_buckets(buckets))
-        object.__setattr__(self, "filter", _checked_filter(filter))
+        object.__setattr__(self, "filter", checked_filter(filter))
 
 
 class Cover(_ToBucket):
@@ -66,7 +66,7 @@ class Resize:
 
     def __init__(self, size: Sequence[int], filter: Filter = "bicubic") -> None:
         object.__setattr__(self, "size", checked_size("size", size))
-        object.__setattr__(self, "filter", _checked_filter(filter))
+        object.__setattr__(self, "filter", checked_filter(filter))
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ class ShortestEdge:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "length", checks.whole("the shortest edge's length", self.length))
-        object.__setattr__(self, "filter", _checked_filter(self.filter))
+        object.__setattr__(self, "filter", checked_filter(self.filter))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,17 +97,17 @@ class SmartResize:
     def __post_init__(self) -> None:
         for name in ("min_pixels", "max_pixels"):
             object.__setattr__(self, name, checks.whole(name, getattr(self, name), high=1 << 48))
-        object.__setattr__(self, "filter", _checked_filter(self.filter))
+        object.__setattr__(self, "filter", checked_filter(self.filter))
         object.__setattr__(self, "per", checks.choice("per", self.per, ("frame", "clip")))
         if self.max_video_tokens is not None:
             object.__setattr__(self, "max_video_tokens", checks.whole("max_video_tokens", self.max_video_tokens))
 
 
-Resizing = Scale | Cover | Fit | Resize | ShortestEdge | SmartResize
+FixedResizing = Scale | Cover | Fit | Resize | ShortestEdge | SmartResize
 
 
-def resized(source: View, rule: Resizing | None) -> View:
-    """A SmartResize needs its family's patches too, and is left to that."""
+def resized(source: View, rule: object) -> View:
+    """A SmartResize is left to its family, whose patches it needs, and a random crop to `augmentation`."""
     height, width = size = source.size
     match rule:
         case Scale():
@@ -164,7 +164,7 @@ def cap_without_growth(max_long_edge: object, scale: float | None) -> Exception:
     return checks.refuse("max_long_edge", max_long_edge, rule)
 
 
-def _checked_filter(value: object) -> str:
+def checked_filter(value: object) -> str:
     return checks.choice("filter", value, _FILTERS)
 
 

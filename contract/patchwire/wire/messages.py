@@ -15,7 +15,7 @@ from patchwire.internal.arrays import stored_dtype
 from patchwire.internal.inputs import Payload
 from patchwire.internal.packing import Packing
 from patchwire.media import VideoSpec
-from patchwire.plan import Layout, Size, Table, View
+from patchwire.plan import Box, Layout, Size, Table, View
 from patchwire.results import Plan, ServerInfo, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import recipe_pb2
@@ -72,7 +72,7 @@ def size_from_message(message: recipe_pb2.Size) -> Size:
 
 def shared_plan_message(plan: Plan) -> pb.Plan:
     """For callers that only copy it. Pictures of one size mostly have one plan, which is then converted once."""
-    return plan_to_message(plan) if plan.frame_indices else _kept_message(plan)
+    return plan_to_message(plan) if plan.frame_indices or plan.seed is not None else _kept_message(plan)
 
 
 @lru_cache(maxsize=32)
@@ -94,6 +94,8 @@ def plan_to_message(plan: Plan) -> pb.Plan:
         duration_seconds=plan.duration_seconds,
         frame_indices=plan.frame_indices,
         seed=plan.seed,
+        box=plan.box,
+        flipped=plan.flipped,
         pixel_aspect_ratio=plan.pixel_aspect_ratio,
         steps=plan.steps,
         warnings=plan.warnings,
@@ -105,8 +107,8 @@ def plan_to_message(plan: Plan) -> pb.Plan:
 
 
 def plan_from_message(message: pb.Plan) -> Plan:
-    is_small = message.ByteSize() <= _MAX_KEPT_PLAN_BYTES
-    return _kept_plan(message.SerializeToString()) if is_small else _plan(message)
+    is_kept = message.ByteSize() <= _MAX_KEPT_PLAN_BYTES and not message.HasField("seed")
+    return _kept_plan(message.SerializeToString()) if is_kept else _plan(message)
 
 
 @lru_cache(maxsize=32)
@@ -128,6 +130,8 @@ def _plan(message: pb.Plan) -> Plan:
         duration_seconds=message.duration_seconds if message.HasField("duration_seconds") else None,
         frame_indices=tuple(message.frame_indices),
         seed=message.seed if message.HasField("seed") else None,
+        box=Box(*message.box) if len(message.box) == 4 else None,
+        flipped=message.flipped,
         pixel_aspect_ratio=message.pixel_aspect_ratio,
         steps=tuple(message.steps),
         warnings=tuple(message.warnings),

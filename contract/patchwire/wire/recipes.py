@@ -30,6 +30,7 @@ def recipe_to_message(recipe: recipes.Recipe) -> recipe_pb2.Recipe:
         decode=_fields(recipe.decode),
         crop=recipe.crop and size_to_message(recipe.crop),
         max_tokens=recipe.max_tokens,
+        flip=recipe.flip,
         video=None if recipe.video is None else recipe_to_message(recipe.video),
         **chosen,
     )
@@ -71,15 +72,21 @@ def pair_recipe_to_message(recipe: recipes.Recipe) -> preprocessing_pb2.SampleRe
         buckets=message.cover.buckets,
         resampler=message.resampler,
         decode=message.decode,
+        random_resized_crop=message.random_resized_crop if message.HasField("random_resized_crop") else None,
+        random_crop=message.random_crop if message.HasField("random_crop") else None,
+        flip=message.flip,
     )
 
 
 def pair_recipe_from_message(message: preprocessing_pb2.SampleRequest) -> recipes.Recipe:
+    cropping = message.WhichOneof("resizing")
     return pair_recipe(
         _part(recipes.FrameSampling, message.sampling) if message.HasField("sampling") else None,
         [*map(size_from_message, message.buckets)] or None,
         message.resampler or "pillow",  # type: ignore[arg-type]
         _part(recipes.Decode, message.decode),
+        _part(parts.KINDS["resize"][cropping], getattr(message, cropping)) if cropping else None,
+        message.flip,
     )
 
 
@@ -87,7 +94,9 @@ def _recipe(message: recipe_pb2.Recipe, is_for_video: bool) -> recipes.Recipe:
     if message.WhichOneof("layout") is None:
         raise InvalidArgument("the recipe has no layout: set one, such as frames or patches", "INVALID_RECIPE")
     given = present(message)
-    built: dict[str, Any] = {key: _plain(given[key]) for key in ("resampler", "crop", "max_tokens") if key in given}
+    built: dict[str, Any] = {
+        key: _plain(given[key]) for key in ("resampler", "crop", "max_tokens", "flip") if key in given
+    }
     for key, oneof in _ONEOFS.items():
         if (name := message.WhichOneof(oneof)) == "processor":
             config = parsed_config(message.processor.config_json, "the processor's config_json")

@@ -12,6 +12,7 @@ from patchwire.internal.inputs import Media, open_media, open_sample
 from patchwire.preprocessing.job import MAX_THREADS, Job, Threads
 from patchwire.preprocessing.reduction import reduce_video
 from patchwire.recipes import Decode, FrameSampling, RecipeLike, Resampler
+from patchwire.recipes.augmentation import RandomCropping
 from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
 from patchwire.results import Plan, Result
 
@@ -61,11 +62,16 @@ def sample(
     buckets: Buckets | None = None,
     resampler: Resampler = "pillow",
     decode: Decode | None = None,
+    resize: RandomCropping | None = None,
+    flip: float = 0.0,
     seed: int | None = None,
     threads: int = 1,
 ) -> Result:
-    """A training sample from two images or, with `sampling`, from two videos."""
-    job = _job(pair_recipe(sampling, buckets, resampler, decode), seed, threads)
+    """A training sample from two images or, with `sampling`, from two videos.
+
+    `resize`, a random crop in place of the buckets, and `flip` are drawn once for the source and the target.
+    """
+    job = _job(pair_recipe(sampling, buckets, resampler, decode, resize, flip), seed, threads)
     from patchwire.preprocessing import samples
 
     with open_sample(source, target, reference) as media:

@@ -13,6 +13,7 @@ from patchwire.errors import InvalidArgument
 from patchwire.internal import buffers
 from patchwire.plan import Plan, Size, Tensors, TensorSpec
 from patchwire.recipes import FrameSampling, Recipe
+from patchwire.recipes.recipe import draws_a_seed
 
 MAX_THREADS = 64
 _BAND_BYTES = 1 << 20
@@ -158,7 +159,7 @@ class _Timing:
 class Job(Work):
     recipe: Recipe
     seed: int | None = None
-    """Overrides the recipe's. If frames are drawn at random and neither is given, one is picked."""
+    """Overrides the recipe's. If anything is drawn at random and neither is given, one is picked."""
     limits: Limits = field(default_factory=Limits)
     route: Callable[[Plan, bool], Plan] = lambda plan, has_planes: plan
     """The transport's say in which plan is run, such as one of raw views for the caller to lay out."""
@@ -173,5 +174,5 @@ class Job(Work):
         self.recipe, sampling = recipe, recipe.sampling
         if self.seed is None and isinstance(sampling, FrameSampling):
             self.seed = sampling.seed
-            if self.seed is None and sampling.is_random:
-                self.seed = secrets.randbits(32)
+        if self.seed is None and draws_a_seed(recipe):
+            self.seed = secrets.randbits(32)

@@ -94,7 +94,7 @@ def _open(payload: Payload, job: Job) -> Still | Clip:
     advice = None if recipes.takes_video(recipe) else f"pass one frame, or {recipe.layout.instead_of_video}"
     media = open_source(payload, job, advice)
     if isinstance(media, Clip) and recipe.video is not None:
-        job.follow(recipe.video)
+        job.follow(recipes.for_video(recipe))
     return media
 
 
@@ -104,11 +104,13 @@ def _plan(
     size = media.description.size
     if isinstance(media, Clip):
         times = media.times[list(batch)] if seconds is None else np.array(seconds)
-        return recipes.plan_for(job.recipe, size, Selection(media, batch, times, sampled), media.label)
+        return recipes.plan_for(job.recipe, size, Selection(media, batch, times, sampled), media.label, job.seed)
     if (planned := _kept_plans.get(key := (job.recipe, size))) is None:
-        planned = recipes.plan_for(job.recipe, size, label=media.label)
+        planned = recipes.plan_for(job.recipe, size, label=media.label, seed=job.seed)
         if job.recipe.decode.draft:
             draft(media, planned)
+        elif recipes.augments(job.recipe):
+            return planned
         elif len(planned.views) <= 64 and sum(each.nbytes for each in planned.constants.values()) <= 256 << 10:
             if len(_kept_plans) >= _MAX_KEPT_PLANS:
                 _kept_plans.clear()
@@ -141,6 +143,8 @@ def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int],
         duration_seconds=media.duration_seconds if isinstance(media, Clip) else None,
         frame_indices=tuple(batch),
         seed=job.seed,
+        box=planned.box,
+        flipped=planned.is_flipped,
         pixel_aspect_ratio=description.pixel_aspect_ratio,
         steps=(*description.steps, *planned.remember("steps", lambda: steps_of(planned.views))),
         warnings=(*description.warnings, *planned.warnings),

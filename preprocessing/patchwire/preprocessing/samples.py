@@ -8,13 +8,14 @@ import numpy as np
 from patchwire import results
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
-from patchwire.plan import LEVELS, Layout, Plan, Size, Table, TensorSpec, View, steps_of
+from patchwire.plan import LEVELS, Box, Layout, Plan, Size, Source, Table, TensorSpec, View, steps_of
 from patchwire.preprocessing.decode.frame_lists import StillClip
 from patchwire.preprocessing.decode.source import Clip, FrameReader, Replan, Still
 from patchwire.preprocessing.executor import Executor
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.pipeline import choose_frames, draft, open_source
 from patchwire.recipes import Cover, Fit, FrameSampling
+from patchwire.recipes.augmentation import RandomCropping, cropped, draw, resized_crop
 from patchwire.recipes.pairs import clip_length
 from patchwire.recipes.resizing import nearest_bucket, resized
 from patchwire.results import Result
@@ -43,12 +44,12 @@ def semantic_frames(length: int) -> list[int]:
 
 
 def _make(clips: Mapping[str, Clip], text: str, job: Job) -> Result:
-    sampling, buckets = job.recipe.sampling, job.recipe.resize
-    assert isinstance(sampling, FrameSampling | None) and isinstance(buckets, Cover)  # noqa: PT018
+    sampling = job.recipe.sampling
+    assert isinstance(sampling, FrameSampling | None)
     length = _STILL_CLIP_FRAMES if sampling is None else clip_length(sampling) or 0
     indices = [0] if sampling is None else _choose(clips["source"], clips["target"], length, job)
-    bucket = nearest_bucket(buckets.buckets, clips["source"].description.size, clips["target"].description.size)
-    plans = {role: _plan(role, clip, bucket, len(indices), length, job) for role, clip in clips.items()}
+    plans = _plans(clips, len(indices), length, job)
+    bucket = plans["source"].size
     for role, clip in clips.items():
         if job.recipe.decode.draft and isinstance(clip, StillClip):
             draft(clip.still, plans[role])
@@ -96,17 +97,46 @@ def _choose(source: Clip, target: Clip, length: int, job: Job) -> list[int]:
     return indices + indices[-1:] * (length - len(indices))
 
 
-def _plan(role: str, clip: Clip, bucket: Size, stored: int, length: int, job: Job) -> Plan:
+def _plans(clips: Mapping[str, Clip], stored: int, length: int, job: Job) -> dict[str, Plan]:
     """A pair of images stores one frame, and shows it `length` times."""
-    source = View(clip.description.size, job.recipe.resampler, 0 if role == "reference" else stored)
-    if role == "reference":
-        return Plan({"reference_image": Layout.pixels([resized(source, Fit([bucket]))], (*bucket, 3))})
-    views = [resized(source, Cover([bucket]))]
-    if role == "target":
-        return Plan({"target_pixels": Layout(views, _SIGNED_UNIT, (3, -1, *bucket), "cvyx", repeat=(1, length))})
-    sequence = Layout.pixels(views)
+    rule, resampler = job.recipe.resize, job.recipe.resampler
+    source, target = (
+        Source(clips[role].description.size, resampler, stored, label=clips[role].label)
+        for role in ("source", "target")
+    )
+    drawn = draw(source, rule, job.recipe.flip, job.seed or 0)
+    if drawn.box and isinstance(rule, RandomCropping):
+        bucket, before = rule.size, cropped(source, rule, drawn.box)
+        if target.size == source.size:
+            after = cropped(target, rule, drawn.box)
+        else:
+            after = resized_crop(target, _same_part(drawn.box, drawn.within, target.size), bucket, rule.filter)
+    else:
+        assert isinstance(rule, Cover)
+        bucket = nearest_bucket(rule.buckets, source.size, target.size)
+        before, after = resized(source, Cover([bucket])), resized(target, Cover([bucket]))
+    if drawn.is_flipped:
+        before, after = before.flipped(), after.flipped()
+
+    sequence = Layout.pixels([before])
     sequence.repeat = 0, length
-    return Plan({"source_sequence": sequence})
+    pixels = Layout([after], _SIGNED_UNIT, (3, -1, *bucket), "cvyx", repeat=(1, length))
+    plans = {"source": Plan({"source_sequence": sequence}), "target": Plan({"target_pixels": pixels})}
+    plans["source"].box, plans["source"].is_flipped = drawn.box, drawn.is_flipped
+    if "reference" in clips:
+        fitted = resized(View(clips["reference"].description.size, resampler), Fit([bucket]))
+        plans["reference"] = Plan({"reference_image": Layout.pixels([fitted], (*bucket, 3))})
+    return plans
+
+
+def _same_part(box: Box, source: Size, target: Size) -> Box:
+    """The box in a target of another size, whose middle is taken to show what the source does."""
+    scale = min(target.height / source.height, target.width / source.width)
+    starts, lengths = [], []
+    for start, length, old, new in zip(box[:2], box.size, source, target, strict=True):
+        lengths.append(min(new, max(1, round(length * scale))))
+        starts.append(min(new - lengths[-1], round((new - old * scale) / 2 + start * scale)))
+    return Box(*starts, *lengths)
 
 
 def _summary(
@@ -122,6 +152,8 @@ def _summary(
         frame_count=len(source.times) if indices else None,
         frame_indices=tuple(indices),
         seed=job.seed,
+        box=plans["source"].box,
+        flipped=plans["source"].is_flipped,
         pixel_aspect_ratio=source.description.pixel_aspect_ratio,
         steps=tuple(f"{role}: {step}" for role, clip in clips.items() for step in clip.description.steps + steps[role]),
         warnings=tuple(f"{role}: {each}" for role, clip in clips.items() for each in clip.description.warnings),

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from patchwire.internal import buffers
-from patchwire.plan import Cropped, Derived, Padded, Resized, Size, View, lineage
+from patchwire.plan import Cropped, Derived, Flipped, Padded, Resized, Size, View, lineage
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.job import Threads
 from patchwire.preprocessing.kernels import floats
@@ -89,6 +89,8 @@ class Renderer:
     def _make(self, view: Derived, target: Pixels) -> None:
         if isinstance(view, Resized):
             _resize(target, self._get(view.parent), view, self._threads)
+        elif isinstance(view, Flipped):
+            _kernels.selected().copy(self._get(view.parent)[:, ::-1], target)
         elif isinstance(view, Padded):
             self.draw(view.parent, _box(target, view.top, view.left, view.parent.size))
             _surround(target, view)
@@ -117,7 +119,8 @@ def _resize(target: Pixels, pixels: Pixels, view: Resized, threads: Threads, top
         return
     for axis in (0, 1) if _is_vertical_first(view) else (1, 0):
         kept = (top, left)[axis], target.shape[axis]
-        step = Pass(axis, view.filter, old[axis], view.size[axis], *kept, view.resampler == "torchvision")
+        is_narrow = view.resampler == "torchvision"
+        step = Pass(axis, view.filter, old[axis], view.size[axis], *kept, is_narrow, view.is_drawn)
         if step.old_size == step.new_size:
             pixels = pixels[step.along(*kept)]
         else:

@@ -154,7 +154,7 @@ class Tensor(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., stored_shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Plan(_message.Message):
-    __slots__ = ("tensors", "kind", "format", "source_size", "output_size", "exact", "num_tokens", "patch_grid", "frame_count", "frame_indices", "seed", "pixel_aspect_ratio", "steps", "warnings", "request_index", "nan_count", "normalized", "fingerprint", "duration_seconds")
+    __slots__ = ("tensors", "kind", "format", "source_size", "output_size", "exact", "num_tokens", "patch_grid", "frame_count", "frame_indices", "seed", "pixel_aspect_ratio", "steps", "warnings", "request_index", "nan_count", "normalized", "fingerprint", "duration_seconds", "box", "flipped")
     TENSORS_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +174,8 @@ class Plan(_message.Message):
     NORMALIZED_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     DURATION_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    FLIPPED_FIELD_NUMBER: _ClassVar[int]
     tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
     kind: str
     format: str
@@ -193,7 +195,9 @@ class Plan(_message.Message):
     normalized: bool
     fingerprint: str
     duration_seconds: float
-    def __init__(self, tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., kind: _Optional[str] = ..., format: _Optional[str] = ..., source_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., output_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., exact: bool = ..., num_tokens: _Optional[int] = ..., patch_grid: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., frame_count: _Optional[int] = ..., frame_indices: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., pixel_aspect_ratio: _Optional[float] = ..., steps: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., request_index: _Optional[int] = ..., nan_count: _Optional[int] = ..., normalized: bool = ..., fingerprint: _Optional[str] = ..., duration_seconds: _Optional[float] = ...) -> None: ...
+    box: _containers.RepeatedScalarFieldContainer[int]
+    flipped: bool
+    def __init__(self, tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ..., kind: _Optional[str] = ..., format: _Optional[str] = ..., source_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., output_size: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., exact: bool = ..., num_tokens: _Optional[int] = ..., patch_grid: _Optional[_Union[_recipe_pb2.Size, _Mapping]] = ..., frame_count: _Optional[int] = ..., frame_indices: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., pixel_aspect_ratio: _Optional[float] = ..., steps: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., request_index: _Optional[int] = ..., nan_count: _Optional[int] = ..., normalized: bool = ..., fingerprint: _Optional[str] = ..., duration_seconds: _Optional[float] = ..., box: _Optional[_Iterable[int]] = ..., flipped: bool = ...) -> None: ...
 
 class PlanRequest(_message.Message):
     __slots__ = ("media", "preset", "recipe", "seed", "request_id")
@@ -230,7 +234,7 @@ class PlanUploadResponse(_message.Message):
     def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
 
 class SampleRequest(_message.Message):
-    __slots__ = ("source", "target", "reference", "text", "sampling", "buckets", "resampler", "decode", "seed", "request_id", "shared_memory")
+    __slots__ = ("source", "target", "reference", "text", "sampling", "buckets", "resampler", "decode", "seed", "request_id", "shared_memory", "random_resized_crop", "random_crop", "flip")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     REFERENCE_FIELD_NUMBER: _ClassVar[int]
@@ -242,6 +246,9 @@ class SampleRequest(_message.Message):
     SEED_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_RESIZED_CROP_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_CROP_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
     source: Media
     target: Media
     reference: Media
@@ -253,7 +260,10 @@ class SampleRequest(_message.Message):
     seed: int
     request_id: str
     shared_memory: SharedMemory
-    def __init__(self, source: _Optional[_Union[Media, _Mapping]] = ..., target: _Optional[_Union[Media, _Mapping]] = ..., reference: _Optional[_Union[Media, _Mapping]] = ..., text: _Optional[str] = ..., sampling: _Optional[_Union[_recipe_pb2.FrameSampling, _Mapping]] = ..., buckets: _Optional[_Iterable[_Union[_recipe_pb2.Size, _Mapping]]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[_recipe_pb2.Decode, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ...) -> None: ...
+    random_resized_crop: _recipe_pb2.RandomResizedCrop
+    random_crop: _recipe_pb2.RandomCrop
+    flip: float
+    def __init__(self, source: _Optional[_Union[Media, _Mapping]] = ..., target: _Optional[_Union[Media, _Mapping]] = ..., reference: _Optional[_Union[Media, _Mapping]] = ..., text: _Optional[str] = ..., sampling: _Optional[_Union[_recipe_pb2.FrameSampling, _Mapping]] = ..., buckets: _Optional[_Iterable[_Union[_recipe_pb2.Size, _Mapping]]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[_recipe_pb2.Decode, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., random_resized_crop: _Optional[_Union[_recipe_pb2.RandomResizedCrop, _Mapping]] = ..., random_crop: _Optional[_Union[_recipe_pb2.RandomCrop, _Mapping]] = ..., flip: _Optional[float] = ...) -> None: ...
 
 class SampleResponse(_message.Message):
     __slots__ = ("header", "chunk", "trailer")

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Recipe(_message.Message):
-    __slots__ = ("frames", "patches", "planes", "merged_patches", "processor", "scale", "cover", "fit", "resize", "shortest_edge", "smart_resize", "sampling", "engine_sampling", "resampler", "decode", "crop", "max_tokens", "video")
+    __slots__ = ("frames", "patches", "planes", "merged_patches", "processor", "scale", "cover", "fit", "resize", "shortest_edge", "smart_resize", "random_resized_crop", "random_crop", "sampling", "engine_sampling", "resampler", "decode", "crop", "max_tokens", "video", "flip")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     PATCHES_FIELD_NUMBER: _ClassVar[int]
     PLANES_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,8 @@ class Recipe(_message.Message):
     RESIZE_FIELD_NUMBER: _ClassVar[int]
     SHORTEST_EDGE_FIELD_NUMBER: _ClassVar[int]
     SMART_RESIZE_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_RESIZED_CROP_FIELD_NUMBER: _ClassVar[int]
+    RANDOM_CROP_FIELD_NUMBER: _ClassVar[int]
     SAMPLING_FIELD_NUMBER: _ClassVar[int]
     ENGINE_SAMPLING_FIELD_NUMBER: _ClassVar[int]
     RESAMPLER_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +27,7 @@ class Recipe(_message.Message):
     CROP_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     VIDEO_FIELD_NUMBER: _ClassVar[int]
+    FLIP_FIELD_NUMBER: _ClassVar[int]
     frames: Frames
     patches: Patches
     planes: Planes
@@ -36,6 +39,8 @@ class Recipe(_message.Message):
     resize: Resize
     shortest_edge: ShortestEdge
     smart_resize: SmartResize
+    random_resized_crop: RandomResizedCrop
+    random_crop: RandomCrop
     sampling: FrameSampling
     engine_sampling: EngineSampling
     resampler: str
@@ -43,7 +48,8 @@ class Recipe(_message.Message):
     crop: Size
     max_tokens: int
     video: Recipe
-    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., planes: _Optional[_Union[Planes, _Mapping]] = ..., merged_patches: _Optional[_Union[MergedPatches, _Mapping]] = ..., processor: _Optional[_Union[Processor, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., shortest_edge: _Optional[_Union[ShortestEdge, _Mapping]] = ..., smart_resize: _Optional[_Union[SmartResize, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., engine_sampling: _Optional[_Union[EngineSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ..., crop: _Optional[_Union[Size, _Mapping]] = ..., max_tokens: _Optional[int] = ..., video: _Optional[_Union[Recipe, _Mapping]] = ...) -> None: ...
+    flip: float
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., planes: _Optional[_Union[Planes, _Mapping]] = ..., merged_patches: _Optional[_Union[MergedPatches, _Mapping]] = ..., processor: _Optional[_Union[Processor, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., shortest_edge: _Optional[_Union[ShortestEdge, _Mapping]] = ..., smart_resize: _Optional[_Union[SmartResize, _Mapping]] = ..., random_resized_crop: _Optional[_Union[RandomResizedCrop, _Mapping]] = ..., random_crop: _Optional[_Union[RandomCrop, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., engine_sampling: _Optional[_Union[EngineSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ..., crop: _Optional[_Union[Size, _Mapping]] = ..., max_tokens: _Optional[int] = ..., video: _Optional[_Union[Recipe, _Mapping]] = ..., flip: _Optional[float] = ...) -> None: ...
 
 class Frames(_message.Message):
     __slots__ = ()
@@ -152,6 +158,28 @@ class SmartResize(_message.Message):
     per: str
     max_video_tokens: int
     def __init__(self, min_pixels: _Optional[int] = ..., max_pixels: _Optional[int] = ..., filter: _Optional[str] = ..., per: _Optional[str] = ..., max_video_tokens: _Optional[int] = ...) -> None: ...
+
+class RandomResizedCrop(_message.Message):
+    __slots__ = ("size", "scale", "ratio", "filter")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    RATIO_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    size: Size
+    scale: _containers.RepeatedScalarFieldContainer[float]
+    ratio: _containers.RepeatedScalarFieldContainer[float]
+    filter: str
+    def __init__(self, size: _Optional[_Union[Size, _Mapping]] = ..., scale: _Optional[_Iterable[float]] = ..., ratio: _Optional[_Iterable[float]] = ..., filter: _Optional[str] = ...) -> None: ...
+
+class RandomCrop(_message.Message):
+    __slots__ = ("size", "shortest_edge", "filter")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    SHORTEST_EDGE_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    size: Size
+    shortest_edge: int
+    filter: str
+    def __init__(self, size: _Optional[_Union[Size, _Mapping]] = ..., shortest_edge: _Optional[int] = ..., filter: _Optional[str] = ...) -> None: ...
 
 class EngineSampling(_message.Message):
     __slots__ = ("rule", "fps", "num_frames", "min_frames", "max_frames")

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import Message
 
-from patchwire.recipes import FrameSampling, Recipe
+from patchwire.recipes import Recipe
+from patchwire.recipes.recipe import draws_a_seed
 from patchwire.server.transport import Batch, Digest
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.recipes import MAX_SMALL_BYTES, requested_recipe
@@ -165,8 +166,4 @@ def _fields(message: Message, without: Sequence[str]) -> dict[str, Any]:
 
 
 def _draws_its_own_seed(recipe: Recipe | None) -> bool:
-    if recipe is None:
-        return False
-    sampling = recipe.sampling
-    is_unseeded = isinstance(sampling, FrameSampling) and sampling.is_random and sampling.seed is None
-    return is_unseeded or _draws_its_own_seed(recipe.video)
+    return recipe is not None and (draws_a_seed(recipe) or _draws_its_own_seed(recipe.video))

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from patchwire.plan import Layout, Plan, Resampler, Source
+from patchwire.recipes.augmentation import Resizing
 from patchwire.recipes.recipe import Decode, Family, Recipe, Sampling, placed
-from patchwire.recipes.resizing import Resizing
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,8 @@ def frames(
     *,
     resampler: Resampler = "pillow",
     decode: Decode | None = None,
+    flip: float = 0.0,
 ) -> Recipe:
-    """uint8 frames; for a video also `frame_indices` and `timestamps_seconds`."""
+    """uint8 frames; for a video also `frame_indices` and `timestamps_seconds`. `flip` is the chance of a mirror."""
     decode = Decode() if decode is None else decode
-    return Recipe(Frames(), resize=resize, sampling=sampling, resampler=resampler, decode=decode)
+    return Recipe(Frames(), resize=resize, sampling=sampling, resampler=resampler, decode=decode, flip=flip)

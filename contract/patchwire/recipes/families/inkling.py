@@ -11,6 +11,7 @@ import numpy as np
 
 from patchwire.internal import checks
 from patchwire.plan import Layout, Plan, Resampler, Size, Source, Table, View
+from patchwire.recipes.augmentation import RandomCropping
 from patchwire.recipes.model_files import ModelFiles
 from patchwire.recipes.processor import CLIP_MEAN, CLIP_STD, Processor
 from patchwire.recipes.recipe import Decode, Family, Recipe, Rules, placed
@@ -36,7 +37,8 @@ class Patches(Family):
     def rules_for(self, recipe: Recipe) -> Rules:
         yield "sampling", recipe.sampling is not None, "patches come from one picture: leave it out"
         is_lanczos = isinstance(recipe.resize, Scale) and recipe.resize.filter == "lanczos"
-        yield "resize", recipe.resize is not None and not is_lanczos, "patches take only a Scale by lanczos"
+        is_taken = is_lanczos or isinstance(recipe.resize, RandomCropping | None)
+        yield "resize", not is_taken, "patches take only a Scale by lanczos, or a random crop"
 
     def plan_with(self, recipe: Recipe, source: Source) -> Plan:
         view, side = placed(recipe, source), self.patch_size

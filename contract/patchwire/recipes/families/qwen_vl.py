@@ -8,6 +8,7 @@ import numpy as np
 
 from patchwire.internal import checks
 from patchwire.plan import ASSUMED_RATE, Layout, Plan, Selection, Size, Source, Timeline, View, unfit
+from patchwire.recipes.augmentation import RandomCropping
 from patchwire.recipes.engine_sampling import EngineSampling, rate_for
 from patchwire.recipes.families._grids import check_aspect_ratio, smart_size, without_replaced_size
 from patchwire.recipes.families.inkling import Patches
@@ -54,11 +55,18 @@ class MergedPatches(Family):
         return self.temporal_patch_size
 
     def rules_for(self, recipe: Recipe) -> Rules:
-        yield "resize", not isinstance(recipe.resize, SmartResize), "merged patches take only a SmartResize"
+        rule, side = recipe.resize, self.token_side
+        if isinstance(rule, RandomCropping):
+            yield "resize", any(each % side for each in rule.size), f"each side must be a multiple of {side}"
+            for name in ("crop", "max_tokens"):
+                yield name, getattr(recipe, name) is not None, "the random crop has set the size: leave it out"
+        else:
+            yield "resize", not isinstance(rule, SmartResize), "merged patches take only a SmartResize or a random crop"
 
     def plan_with(self, recipe: Recipe, source: Source, first: View | None = None) -> Plan:
         """`first` is what an engine has made of the source before the processor sees it."""
-        assert isinstance(recipe.resize, SmartResize)
+        if not isinstance(recipe.resize, SmartResize):  # The source has been cropped at random.
+            return self._plan_view(source, source, recipe.sampling)
         size = self._size(recipe, recipe.resize, source if first is None else replace(source, size=first.size))
         return self._plan_view(source, (first or source).resized(size, recipe.resize.filter), recipe.sampling)
 

@@ -57,7 +57,7 @@ def compiled_kernels() -> list[CompiledKernels]:
 
 def _weights(step: Pass) -> tuple[object, int, int]:
     small = max(step.old_size, step.length) <= _MAX_KEPT_SIZE
-    return _kept_weights(step) if small else _make_weights(step)
+    return (_drawn_weights if step.is_drawn else _kept_weights)(step) if small else _make_weights(step)
 
 
 def _make_weights(step: Pass) -> tuple[object, int, int]:
@@ -67,3 +67,5 @@ def _make_weights(step: Pass) -> tuple[object, int, int]:
 
 
 _kept_weights = lru_cache(maxsize=16)(_make_weights)
+_drawn_weights = lru_cache(maxsize=16)(_make_weights)
+"""Apart, so that random sizes never push out those that come again."""

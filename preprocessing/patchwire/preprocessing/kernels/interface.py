@@ -51,6 +51,8 @@ class Pass:
     length: int
     is_narrow: bool = False
     """Whether the weights are torchvision's, of 16 bits, and not Pillow's, of 22."""
+    is_drawn: bool = False
+    """Whether `old_size` is random."""
 
     def along(self, start: int, length: int) -> tuple[slice, ...]:
         """The index of a run of lines on this axis."""
