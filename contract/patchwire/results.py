@@ -164,3 +164,5 @@ class ServerInfo:
     libraries: Mapping[str, str] = field(default_factory=dict)
     device: str = "cpu"
     """Where video is reduced: "cpu", or a torch device such as "cuda:0"."""
+    sandbox: str = "off"
+    """What confines the workers that decode: "seccomp+landlock", one of the two, or "off"."""

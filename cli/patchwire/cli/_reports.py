@@ -51,7 +51,7 @@ def plan(
 @_options.timeout
 @_options.as_json
 def info(remote: Remote, timeout: float | None, as_json: bool) -> None:
-    """Show a server's workers, kernels, decoders and limits."""
+    """Show a server's workers, kernels, decoders, sandbox and limits."""
     with remote.client() as client:
         found = asdict(client.info(timeout=timeout))
     if as_json:

@@ -100,6 +100,7 @@ def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
 @_file("--tls-client-ca", "Take only clients with a certificate that this authority signed.")
 @_flag("--token", "Take only calls with this bearer token. Prefer the variable, which ps does not show.")
 @_file("--token-file", "The same for each line of this file.")
+@_word("--sandbox", "Confine the workers that decode: as far as possible, fully, or not.", "auto", "required", "off")
 @_word("--log-level", "The least severe messages to log.", "info", "debug", "warning", "error")
 @_flag("--log-format", "Of log lines.", type=click.Choice(logs.FORMATS, False), show_default="text on a terminal")
 @click.option("--private-to", type=int, hidden=True)

@@ -222,6 +222,7 @@ def info_from_message(info: pb.InfoResponse) -> ServerInfo:
         limits=dict(sorted(info.limits.items())),
         libraries=dict(sorted(info.libraries.items())),
         device=info.device,
+        sandbox=info.sandbox or "off",
     )
 
 

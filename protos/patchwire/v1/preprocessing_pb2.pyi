@@ -352,7 +352,7 @@ class InfoRequest(_message.Message):
     def __init__(self, request_id: _Optional[str] = ...) -> None: ...
 
 class InfoResponse(_message.Message):
-    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries", "device", "tcp_addresses", "preset_recipes")
+    __slots__ = ("version", "instance_id", "workers", "busy_workers", "worker_restarts", "kernels", "jpeg_decoder", "shared_memory", "presets", "limits", "libraries", "device", "tcp_addresses", "preset_recipes", "sandbox")
     class LimitsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -388,6 +388,7 @@ class InfoResponse(_message.Message):
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     TCP_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     PRESET_RECIPES_FIELD_NUMBER: _ClassVar[int]
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
     version: str
     instance_id: str
     workers: int
@@ -402,4 +403,5 @@ class InfoResponse(_message.Message):
     device: str
     tcp_addresses: _containers.RepeatedScalarFieldContainer[str]
     preset_recipes: _containers.MessageMap[str, _recipe_pb2.Recipe]
-    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ..., tcp_addresses: _Optional[_Iterable[str]] = ..., preset_recipes: _Optional[_Mapping[str, _recipe_pb2.Recipe]] = ...) -> None: ...
+    sandbox: str
+    def __init__(self, version: _Optional[str] = ..., instance_id: _Optional[str] = ..., workers: _Optional[int] = ..., busy_workers: _Optional[int] = ..., worker_restarts: _Optional[int] = ..., kernels: _Optional[str] = ..., jpeg_decoder: _Optional[str] = ..., shared_memory: bool = ..., presets: _Optional[_Iterable[str]] = ..., limits: _Optional[_Mapping[str, int]] = ..., libraries: _Optional[_Mapping[str, str]] = ..., device: _Optional[str] = ..., tcp_addresses: _Optional[_Iterable[str]] = ..., preset_recipes: _Optional[_Mapping[str, _recipe_pb2.Recipe]] = ..., sandbox: _Optional[str] = ...) -> None: ...

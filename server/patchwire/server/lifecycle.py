@@ -23,6 +23,7 @@ from patchwire.server.cgroups import usable_cores
 from patchwire.server.scheduler import MemoryBudget, Scheduler
 from patchwire.server.settings import Settings, WorkerSettings
 from patchwire.server.transport import SERVICE_NAME, Replies, SegmentListener, grpc_routes
+from patchwire.server.worker import sandbox
 from patchwire.server.worker.process import WorkerProcess
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.transport import CAN_BE_SHARED, unix_path
@@ -111,6 +112,7 @@ async def _start_schedulers(settings: Settings, parts: AsyncExitStack) -> list[S
         for_workers = WorkerSettings(
             limits=settings.limits,
             device=device,
+            sandbox=settings.sandbox if device == "cpu" else "off",  # The device's worker decodes nothing.
             allowance_bytes=memory.allowance_bytes,
             max_threads=min(cores, _MAX_THREADS_A_JOB),
             heartbeat_seconds=min(1.0, settings.capacity.stall_seconds / 4),
@@ -158,6 +160,10 @@ def _announce(addresses: list[str], found: pb.InfoResponse, settings: Settings) 
         _log.info("The C kernels are not in use: Pillow and NumPy give the same bytes, more slowly")
     if found.jpeg_decoder == "pillow":
         _log.info("libturbojpeg is not in use: Pillow gives the same bytes, more slowly")
+    _log.info("The workers' sandbox is %s", found.sandbox)
+    if settings.sandbox != "off" and (lacking := sandbox.missing(found.sandbox)):
+        level = logging.WARNING if settings.private_to is None else logging.INFO
+        _log.log(level, "Workers are not fully confined, since this system lacks %s", lacking)
     security.warn_if_exposed(addresses, settings.security)
     # The one line on standard output. Whoever starts a server can wait for it.
     with suppress(BrokenPipeError):

@@ -45,6 +45,8 @@ class Settings:
     device: str
     """Either "cpu", or the torch device of the one worker that reduces video."""
     shared_memory: bool
+    sandbox: str
+    """One of "auto", "required" and "off"."""
     presets: Mapping[str, Recipe]
     """Beside those that every server has."""
     limits: Limits
@@ -66,6 +68,7 @@ class WorkerSettings:
     """What a job may use without asking the server."""
     max_threads: int = 1
     """The most that a job may ever be lent, with its own."""
+    sandbox: str = "auto"
     heartbeat_seconds: float
     log_level: str
     log_format: str

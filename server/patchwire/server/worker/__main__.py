@@ -18,6 +18,7 @@ from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.image import jpeg
 from patchwire.server import heap, logs
 from patchwire.server.settings import WorkerSettings
+from patchwire.server.worker import sandbox
 from patchwire.server.worker._jobs import Worker
 from patchwire.server.worker._reducer import Reducer
 from patchwire.server.worker.link import Kind, ServerLink
@@ -60,11 +61,13 @@ def main(messages_fd: str, descriptors_fd: str, settings_json: str) -> None:
     link = ServerLink(socket.socket(fileno=int(messages_fd)), socket.socket(fileno=int(descriptors_fd)), settings)
     try:
         reducer = Reducer(settings.device)
-        link.send(Kind.READY, _abilities(reducer).SerializeToString())
+        abilities = _abilities(reducer)
+        _silence_libraries(settings)
+        abilities.sandbox = sandbox.confine(settings.sandbox)
+        link.send(Kind.READY, abilities.SerializeToString())
     except PatchwireError as error:
         link.send(Kind.ERROR, error_to_status(error).SerializeToString())
         return
-    _silence_libraries(settings)
     gc.freeze()
     Worker(link, settings.limits, reducer).run()
 

@@ -1,7 +1,6 @@
 """The server's handle on one worker process."""
 
 import asyncio
-import os
 import socket
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from google.rpc import status_pb2
 
 from patchwire.errors import FailedPrecondition
 from patchwire.server.settings import WorkerSettings
+from patchwire.server.worker import sandbox
 from patchwire.server.worker.link import SEGMENT_IDS, Kind
 from patchwire.wire import error_from_status
 from patchwire.wire.transport import HEADER, FrameBuffer
@@ -46,7 +46,7 @@ class WorkerProcess(asyncio.Protocol):
                 pass_fds=fds,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=sandbox.environment(settings.sandbox) | {"OPENBLAS_NUM_THREADS": "1"},
             )
         worker = cls(process, descriptors)
         worker._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=messages)
