@@ -10,7 +10,7 @@ import pytest
 
 from patchwire import preprocessing
 from patchwire.client import Client
-from tests.support import floats, media, vectors
+from tests.support import floats, fuzzing, media, vectors
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.skipif("IMAGE_CONTAINER" not in os.environ, reason="make test-image runs it")
@@ -21,6 +21,7 @@ def test_the_image_serves_as_its_own_user_on_the_fast_paths():
     is_gpu = os.environ["IMAGE_TARGET"] == "gpu"
     config = json.loads(subprocess.check_output([*buildah, "inspect", container]))["Docker"]["config"]
     variables = {f"PATCHWIRE_{name}LISTEN": f"127.0.0.1:{free_port()}" for name in ("", "HEALTH_", "METRICS_")}
+    variables |= {"PATCHWIRE_SANDBOX": "required"}
     variables |= {"PATCHWIRE_DEVICE": "cpu:0"} if is_gpu else {}
     run = [*buildah, "run", *(f"--env={name}={value}" for name, value in variables.items()), container, "--"]
 
@@ -43,9 +44,10 @@ def test_the_image_serves_as_its_own_user_on_the_fast_paths():
             client = Client(variables["PATCHWIRE_LISTEN"])
             assert (server.uids().effective, inside(*check)) == (10001, True)
             assert (client.info().kernels != "plain", client.info().jpeg_decoder) == (True, "turbojpeg")
+            assert client.info().sandbox == "seccomp+landlock"
             for data, recipe in (
                 (media.encode(vectors.picture(300, 400), "JPEG"), "inkling"),
-                (media.clip(), "frames"),
+                *((data, "frames") for data in fuzzing.files().values()),
             ):
                 result = client.process(data, recipe)
                 assert (result, result.transport) == (preprocessing.process(data, recipe), "shared_memory")
