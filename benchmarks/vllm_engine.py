@@ -4,24 +4,31 @@ import os
 import time
 from pathlib import Path
 
-import torch
-from vllm import _cpu_ops
-from vllm.model_executor.models.qwen2_5_vl import Qwen2_5_VisionTransformer
 from vllm.v1.core.sched import scheduler
+from vllm.v1.outputs import ModelRunnerOutput
 
 from tests.support import vllm_cpu
 
-
-def _blank_embeddings(tower, patches, *_, **__):
-    return torch.zeros(len(patches) // tower.spatial_merge_unit, tower.out_hidden_size)
-
-
-Qwen2_5_VisionTransformer.forward = _blank_embeddings
-_cpu_ops.cpu_attention_with_kv_cache = lambda output, **_: output.zero_()
+STEP_SECONDS = 0.01
 
 
 class Worker(vllm_cpu.Worker):
-    """Naming it has vLLM import this module."""
+    """Sleeps through each step. Even a tiny model takes 80 ms of CPU for one, and text would queue behind that."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self._tokens_left = {}
+
+    def execute_model(self, step):
+        for request in step.scheduled_new_reqs:
+            self._tokens_left[request.req_id] = len(request.prompt_token_ids) - request.num_computed_tokens
+        for name, count in step.num_scheduled_tokens.items():
+            self._tokens_left[name] -= count
+        names = list(step.num_scheduled_tokens)
+        time.sleep(STEP_SECONDS if names else 0)
+        return ModelRunnerOutput(
+            names, sampled_token_ids=[[] if self._tokens_left[name] > 0 else [0] for name in names]
+        )
 
 
 class Scheduler(scheduler.Scheduler):

@@ -23,6 +23,7 @@ ENGINE = {
     "max_num_seqs": 8,
     "max_num_batched_tokens": 2048,
     "enable_chunked_prefill": True,
+    "async_scheduling": False,
     "long_prefill_token_threshold": 1024,  # Or a clip's prefill would fill every step, and text wait for all of it.
     "disable_uvicorn_access_log": True,
 }

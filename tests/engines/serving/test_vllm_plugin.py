@@ -240,6 +240,20 @@ def test_vllms_limits_hold(pair, part, limit, monkeypatch):
         render(renderer, part)
 
 
+def test_a_picture_with_the_options_of_the_last_goes_through_transformers_once(pair, monkeypatch):
+    both, passes, images = pair("qwen2_5_vl"), [], _processors._images
+    monkeypatch.setattr(_processors, "_images", lambda *arguments: passes.append(1) or images(*arguments))
+    small = {"mm_processor_kwargs": {"max_pixels": 56 * 56 * 4}}
+
+    def passes_for(picture, **options):
+        passes.clear()
+        assert both.compare(("image", picture), **options) == (1, 0, [])
+        return len(passes)
+
+    assert [passes_for(JPEG), passes_for(PNG), passes_for(TRANSPARENT)] == [2, 1, 1]
+    assert [passes_for(JPEG, **small), passes_for(PNG, **small), passes_for(PNG)] == [2, 1, 2]
+
+
 def test_vllms_cache_and_uuids_spare_the_call(pair, patchwire):
     both = pair("qwen3_vl", mm_processor_cache_gb=1)
     parts = ("image", JPEG), ("image", TRANSPARENT), ("video", CLIP)

@@ -46,6 +46,8 @@ class Rendering:
     has_decoded_video: bool = False
     uncached: Sequence[Encoded] = ()
     """The prompt's files that vLLM's cache lacks."""
+    options: str = ""
+    """All that their recipe follows from, in most models: how many there are of each modality, and the kwargs."""
     calls: dict[tuple[Hashable, Recipe], "Future[Result]"] = field(default_factory=dict)
     processor_name: str = ""
     """Of the last that was stood in for."""
@@ -65,6 +67,17 @@ class Rendering:
         if (key, recipe) not in self.calls:
             self.calls[key, recipe] = _threads.submit(_process, media, recipe)
         return self.calls[key, recipe]
+
+    def start_early(self, recipe: Recipe) -> None:
+        """Spares the first attempt its way through transformers. If `recipe` is wrong, the next starts other calls."""
+        if not self.may_block and not self.calls:
+            self.results([self.start(media, recipe) for media in self.uncached])
+
+    def recipe_to_expect(self) -> dict[str, Recipe]:
+        """By `options`, if every call was for an image's file with one recipe."""
+        recipes = {recipe for _, recipe in self.calls}
+        are_images = all(isinstance(media, Encoded) and not media.frames for media, _ in self.calls)
+        return {self.options: recipes.pop()} if are_images and len(recipes) == 1 else {}
 
     def results(self, calls: Sequence["Future[Result]"]) -> list[Result]:
         if not self.may_block and not all(call.done() for call in calls):

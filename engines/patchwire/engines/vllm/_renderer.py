@@ -20,6 +20,7 @@ from patchwire.engines.vllm._check import check
 from patchwire.engines.vllm._loading import Connector, Mismatch, deferred, encoded_of, logger
 from patchwire.engines.vllm._processors import Rendering, current, run
 from patchwire.errors import DeadlineExceeded, InvalidArgument, Unavailable
+from patchwire.recipes import Recipe
 
 _MODALITIES = ("image", "video")
 _SECONDS_OFF_AFTER_A_TIMEOUT = 30.0
@@ -56,6 +57,8 @@ class Renderer(BaseRenderer):  # type: ignore[misc]
         """Until `_is_checked`, the modalities that the model has. From then on, those that patchwire takes."""
         self._is_checked = self._is_out = False
         self._off_until = 0.0
+        self._last_recipe: dict[str, Recipe] = {}
+        """That of the last prompt's pictures, by what it followed from."""
         if self._dtypes:
             self._note_uncached()
 
@@ -112,6 +115,8 @@ class Renderer(BaseRenderer):  # type: ignore[misc]
         self._check_once()
         rendering.dtypes, rendering.has_decoded_video = self._dtypes, "video" in media.keys() - self._dtypes
         rendered = run(rendering, process)
+        if rendered and rendering.calls:
+            self._last_recipe = rendering.recipe_to_expect()
         if rendered and rendering.calls and self._is_out:
             self._is_out = False
             logger.info("patchwire (%s) is back", _environment.address())
@@ -166,11 +171,14 @@ class Renderer(BaseRenderer):  # type: ignore[misc]
         """vLLM gives this method just the items that its cache lacks."""
         own = self.mm_processor._apply_hf_processor_main
 
-        def apply(mm_items: Any, *arguments: Any, **options: Any) -> Any:
+        def apply(mm_items: Any, hf_kwargs: Any) -> Any:
             if (rendering := current.get()) is not None:
                 items = [each for name in rendering.dtypes if name in mm_items for each in mm_items[name].get_all()]
                 rendering.uncached = [encoded for each in items if (encoded := encoded_of(each))]
-            return own(mm_items, *arguments, **options)
+                rendering.options = f"{mm_items.get_all_counts()} {hf_kwargs}"
+                if len(rendering.uncached) == len(items) and (recipe := self._last_recipe.get(rendering.options)):
+                    rendering.start_early(recipe)
+            return own(mm_items, hf_kwargs)
 
         self.mm_processor._apply_hf_processor_main = apply
 
