@@ -83,6 +83,28 @@ class Timeline:
     header_rate: float | None = None
     keyframes: NDArray[np.intp] | None = None
     """Their indices. None where any frame is as cheap as another."""
+    last_seconds: float | None = None
+    """How long the last frame is shown, where the file says."""
+
+    @property
+    def typical_seconds(self) -> float:
+        """How long most frames are shown. 0 if nothing says."""
+        gaps = np.diff(self.times)
+        return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 0.0
+
+    @property
+    def durations(self) -> NDArray[np.float64]:
+        """How long each is shown. One before a restart of the clock, as in joined clips, lasts a typical time."""
+        gaps, typical = np.diff(self.times), self.typical_seconds
+        last = self.last_seconds or typical or (1 / self.header_rate if self.header_rate else 0.0)
+        return np.append(np.where(gaps < 0, typical, gaps), last)
+
+    @property
+    def elapsed(self) -> NDArray[np.float64]:
+        """When each is shown, from the first one, on a clock that never restarts."""
+        if not (np.diff(self.times) < 0).any():
+            return np.asarray(self.times - self.times[0])
+        return np.append(0.0, np.cumsum(self.durations[:-1]))
 
     @property
     def rate(self) -> float | None:
@@ -99,6 +121,10 @@ class Selection:
     seconds: NDArray[np.float64]
     sampled: int
     """How many the request takes in all. A stream's batch has fewer."""
+    chosen: Sequence[int] = ()
+    """All of those, where they are known."""
+    has_own_times: bool = False
+    """Whether the caller's sampling chose them, and not a model's rule."""
 
     @classmethod
     def untimed(cls, indices: Sequence[int]) -> "Selection":

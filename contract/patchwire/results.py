@@ -37,6 +37,10 @@ class Plan:
     """The frames in the whole video. None for an image, and in a batch streamed before it is known."""
     duration_seconds: float | None = None
     """The whole video's, from its first frame's start to its last one's end, where it has times."""
+    frame_rate: float | None = None
+    """The whole video's frames over its duration, in frames a second, where it has times."""
+    has_sound: bool = False
+    """Whether the file has a sound track."""
     frame_indices: tuple[int, ...] = ()
     seed: int | None = None
     """Pass it as `seed=` to get the same frames, box and flip again."""

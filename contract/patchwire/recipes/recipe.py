@@ -157,6 +157,14 @@ def plan_for(
 ) -> Plan:
     """What the recipe makes of an image of this size, or of these frames of a video."""
     recipe = for_video(recipe) if video else recipe
+    if video is None or not isinstance(recipe.sampling, FrameSampling):
+        return _plan_for(recipe, size, video, label, seed)
+    plan = _plan_for(recipe, size, sampling.as_sampled(recipe.sampling, video), label, seed)
+    plan.warnings = [*plan.warnings, *sampling.shortfall(recipe.sampling, video)]
+    return plan
+
+
+def _plan_for(recipe: Recipe, size: Size, video: Selection | None, label: str, seed: int | None) -> Plan:
     source = Source(size, recipe.resampler, len(video.indices) if video else 0, label=label, video=video)
     if not augments(recipe):
         return recipe.layout.plan_with(recipe, source)

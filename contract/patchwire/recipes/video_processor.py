@@ -12,9 +12,12 @@ from patchwire.plan import ASSUMED_RATE, Plan, Selection, Source, Timeline
 from patchwire.recipes.model_files import Settings
 from patchwire.recipes.processor import Processor
 from patchwire.recipes.recipe import Recipe
-from patchwire.recipes.sampling import CheckCount, out_of_range
+from patchwire.recipes.sampling import CheckCount, FrameSampling, out_of_range
 
 UNTIMED = f"the frames have no times, so they count as {ASSUMED_RATE:.0f} a second"
+
+_SAME_LABEL_SECONDS = 2e-3
+"""A container that rounds to milliseconds moves both a frame's time and the average rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,9 +97,42 @@ def duration_of(video: Timeline) -> float:
 
 
 def seconds_of(video: Selection) -> tuple[NDArray[np.float64], list[str]]:
-    """Each frame's time in a prompt, and any warning. Models were trained on times made from one average rate."""
+    """Each frame's time in a prompt, and any warning."""
     rate = video.timeline.rate
-    return np.array(video.indices) / (rate or ASSUMED_RATE), [] if rate else [UNTIMED]
+    return labels_of(video, rate or ASSUMED_RATE), [] if rate else [UNTIMED]
+
+
+def labels_of(video: Selection, rate: float) -> NDArray[np.float64]:
+    """Models were trained on times made from one average rate, so their own rules keep those.
+
+    Frames that the caller's sampling chose get their real times, counted from the first frame, where the two differ.
+    """
+    by_rate = np.array(video.indices) / rate
+    if not video.has_own_times:
+        return by_rate
+    real = video.timeline.elapsed[list(video.indices)]
+    return np.where(np.abs(real - by_rate) > _SAME_LABEL_SECONDS, real, by_rate)
+
+
+def spacing_of(video: Selection, sampling: FrameSampling) -> float | None:
+    """The real seconds from one chosen frame to the next. None where a model's own formula holds, or nothing can.
+
+    That formula takes the frames to be spread over the whole video.
+    """
+    timeline = video.timeline
+    if not timeline.rate or not video.chosen:
+        return None
+    times = timeline.elapsed[list(video.chosen)]
+    steps = np.diff(times)
+    if sampling.fps and (sampling.num_frames is None or sampling.mode != "uniform"):
+        spacing = 1 / sampling.fps
+    elif (steps > 0).any():
+        spacing = float(steps[steps > 0].mean())
+    else:
+        return None
+    is_steady = np.abs(times - np.array(video.chosen) / timeline.rate).max() <= _SAME_LABEL_SECONDS
+    is_whole = not sampling.is_timed and np.ptp(times) + spacing + 1 / timeline.rate >= duration_of(timeline)
+    return None if is_steady and is_whole and len(set(video.chosen)) == video.sampled else spacing
 
 
 def whole_part(count: float) -> int:

@@ -33,7 +33,7 @@ _kept_plans: dict[tuple[Recipe, Size], Plan] = {}
 def plan(payload: Payload, job: Job) -> results.Plan:
     media = _open(payload, job)
     indices = choose_frames(media, job) if isinstance(media, Clip) else []
-    planned = _plan(media, job, indices, len(indices))
+    planned = _plan(media, job, indices, indices)
     Executor(planned, job, media.label)  # For its checks.
     return _summary(media, planned, job, indices, exact=isinstance(media, Still) or media.is_counted)
 
@@ -99,12 +99,17 @@ def _open(payload: Payload, job: Job) -> Still | Clip:
 
 
 def _plan(
-    media: Still | Clip, job: Job, batch: Sequence[int] = (), sampled: int = 0, seconds: Sequence[float] | None = None
+    media: Still | Clip,
+    job: Job,
+    batch: Sequence[int] = (),
+    chosen: Sequence[int] = (),
+    seconds: Sequence[float] | None = None,
 ) -> Plan:
     size = media.description.size
     if isinstance(media, Clip):
         times = media.times[list(batch)] if seconds is None else np.array(seconds)
-        return recipes.plan_for(job.recipe, size, Selection(media, batch, times, sampled), media.label, job.seed)
+        selection = Selection(media, batch, times, len(chosen), chosen)
+        return recipes.plan_for(job.recipe, size, selection, media.label, job.seed)
     if (planned := _kept_plans.get(key := (job.recipe, size))) is None:
         planned = recipes.plan_for(job.recipe, size, label=media.label, seed=job.seed)
         if job.recipe.decode.draft:
@@ -140,7 +145,6 @@ def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int],
         num_tokens=planned.tokens,
         patch_grid=planned.grid,
         frame_count=len(media.times) if isinstance(media, Clip) and (media.is_counted or not exact) else None,
-        duration_seconds=media.duration_seconds if isinstance(media, Clip) else None,
         frame_indices=tuple(batch),
         seed=job.seed,
         box=planned.box,
@@ -150,6 +154,7 @@ def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int],
         warnings=(*description.warnings, *planned.warnings),
         normalized=next(iter(planned.layouts.values())).table.is_normalized,
         fingerprint=job.fingerprint,
+        **(media.facts() if isinstance(media, Clip) else {}),
     )
 
 
@@ -233,11 +238,11 @@ def _batches(clip: Clip, indices: list[int], done: int, size: int, job: Job) -> 
             batch = indices[start : start + size]
             if max(batch) >= len(clip.times):  # An earlier batch's decode has shown that the video is shorter.
                 raise Replan
-            executor = _admit(clip, _plan(clip, job, batch, len(indices)), job, slots=1 + (size < len(indices)))
+            executor = _admit(clip, _plan(clip, job, batch, indices), job, slots=1 + (size < len(indices)))
             tensors, seconds = job.allocate(executor.plan.specs), [math.nan] * len(batch)
             for frame, positions in reader.read(batch):
                 executor.put(tensors, frame.pixels, positions)
                 for position in positions:
                     seconds[position] = frame.seconds
-            executor.finish(tensors, planned := _plan(clip, job, batch, len(indices), seconds))
+            executor.finish(tensors, planned := _plan(clip, job, batch, indices, seconds))
             yield Result(tensors, plan=_summary(clip, planned, job, batch), timings=job.take_timings()), seconds

@@ -159,4 +159,5 @@ def _summary(
         warnings=tuple(f"{role}: {each}" for role, clip in clips.items() for each in clip.description.warnings),
         normalized=True,
         fingerprint=job.fingerprint,
+        **(source.facts() if indices else {}),
     )

@@ -196,7 +196,7 @@ class EngineSampling(_message.Message):
     def __init__(self, rule: _Optional[str] = ..., fps: _Optional[float] = ..., num_frames: _Optional[int] = ..., min_frames: _Optional[int] = ..., max_frames: _Optional[int] = ...) -> None: ...
 
 class FrameSampling(_message.Message):
-    __slots__ = ("num_frames", "mode", "window", "seed", "fps", "indices", "start_seconds", "end_seconds", "keyframes")
+    __slots__ = ("num_frames", "mode", "window", "seed", "fps", "indices", "start_seconds", "end_seconds", "keyframes", "if_short", "from_first_frame")
     NUM_FRAMES_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
     WINDOW_FIELD_NUMBER: _ClassVar[int]
@@ -206,6 +206,8 @@ class FrameSampling(_message.Message):
     START_SECONDS_FIELD_NUMBER: _ClassVar[int]
     END_SECONDS_FIELD_NUMBER: _ClassVar[int]
     KEYFRAMES_FIELD_NUMBER: _ClassVar[int]
+    IF_SHORT_FIELD_NUMBER: _ClassVar[int]
+    FROM_FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
     num_frames: int
     mode: str
     window: int
@@ -215,7 +217,9 @@ class FrameSampling(_message.Message):
     start_seconds: float
     end_seconds: float
     keyframes: bool
-    def __init__(self, num_frames: _Optional[int] = ..., mode: _Optional[str] = ..., window: _Optional[int] = ..., seed: _Optional[int] = ..., fps: _Optional[float] = ..., indices: _Optional[_Iterable[int]] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., keyframes: bool = ...) -> None: ...
+    if_short: str
+    from_first_frame: bool
+    def __init__(self, num_frames: _Optional[int] = ..., mode: _Optional[str] = ..., window: _Optional[int] = ..., seed: _Optional[int] = ..., fps: _Optional[float] = ..., indices: _Optional[_Iterable[int]] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., keyframes: bool = ..., if_short: _Optional[str] = ..., from_first_frame: bool = ...) -> None: ...
 
 class Decode(_message.Message):
     __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index", "background", "draft")

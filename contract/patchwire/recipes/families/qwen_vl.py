@@ -20,7 +20,7 @@ from patchwire.recipes.sampling import CheckCount, FrameSampling
 from patchwire.recipes.settings import Channels, Edges, PixelCount, unsupported
 from patchwire.recipes.sglang_resize import frame_size
 from patchwire.recipes.values import Values, check_values, table_of
-from patchwire.recipes.video_processor import UNTIMED, VideoProcessor
+from patchwire.recipes.video_processor import UNTIMED, VideoProcessor, labels_of, spacing_of
 
 Times = Literal["second_per_grid_ts", "timestamps"]
 
@@ -121,14 +121,17 @@ class MergedPatches(Family):
     def _times(self, sampling: Sampling | None, video: Selection) -> tuple[dict[str, Any], list[str]]:
         if self.times is None:
             return {}, []
-        # The models were trained on times made from one average rate, and not on the frames' own.
+        if sampling == FrameSampling():  # Also what do_sample_frames=False becomes, which must equal transformers.
+            video = replace(video, has_own_times=False)
         rate, depth, warnings = rate_for(sampling, video.timeline), self.temporal_patch_size, []
         if rate is None:
             rate, warnings = ASSUMED_RATE, [UNTIMED]
         if self.times == "second_per_grid_ts":
             seconds = depth / (video.sampled / len(video.timeline.times) * rate)
+            if video.has_own_times and isinstance(sampling, FrameSampling) and (spacing := spacing_of(video, sampling)):
+                seconds = depth * spacing
             return {self.times: np.array([seconds], np.float32)}, warnings
-        steps = np.pad(video.indices, (0, -len(video.indices) % depth), "edge").reshape(-1, depth) / rate
+        steps = np.pad(labels_of(video, rate), (0, -len(video.indices) % depth), "edge").reshape(-1, depth)
         return {self.times: (steps[:, 0] + steps[:, -1]) / 2}, warnings
 
 

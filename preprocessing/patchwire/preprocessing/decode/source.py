@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,8 @@ class Clip(Timeline, ABC):
     decode_bytes: int
     is_counted: bool = True
     """False while `times` is an estimate."""
+    has_sound: bool = False
+    _summed: object = None
 
     def __init__(self, label: str) -> None:
         super().__init__(label, np.empty(0))
@@ -71,6 +74,14 @@ class Clip(Timeline, ABC):
 
     def count(self) -> None:
         """Makes `times` exact."""
+
+    def facts(self) -> dict[str, Any]:
+        """What a result's plan says of the whole clip."""
+        if self._summed is not self.times:  # Every batch of a stream asks.
+            self._summed, self._seconds = self.times, round(float(self.durations.sum()), 9) if self.rate else 0.0
+        seconds = self._seconds
+        rate = round(len(self.times) / seconds, 9) if seconds else None
+        return {"duration_seconds": seconds or None, "frame_rate": rate, "has_sound": self.has_sound}
 
     @abstractmethod
     def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
