@@ -1,5 +1,10 @@
 """What a call can fail with, in process and through the service alike."""
 
+import json
+import re
+import sys
+from typing import TYPE_CHECKING
+
 __all__ = [
     "Cancelled",
     "DeadlineExceeded",
@@ -10,6 +15,8 @@ __all__ = [
     "Unauthenticated",
     "Unavailable",
 ]
+
+_NOTE = "patchwire's details: "
 
 
 class PatchwireError(Exception):
@@ -23,6 +30,21 @@ class PatchwireError(Exception):
         super().__init__(message)
         self.reason = reason or self.code
         self.request_id = request_id
+        # A DataLoader builds its worker's error again from the text of the traceback alone.
+        is_rebuilt = reason is None and str(message).startswith(f"Caught {type(self).__name__} in DataLoader worker")
+        if is_rebuilt and (notes := re.findall(rf"^{_NOTE}(\{{.*\}})$", message, re.MULTILINE)):
+            vars(self).update(json.loads(notes[-1]))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> list[str]:
+            """In a DataLoader's worker, a traceback ends with a note of the attributes as they are by then."""
+            worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
+            if name != "__notes__" or worker_info is None or worker_info() is None:
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            details = {key: value for key, value in vars(self).items() if isinstance(value, str | int | float)}
+            self.__notes__ = [_NOTE + json.dumps(details)]
+            return self.__notes__
 
 
 class InvalidArgument(PatchwireError, ValueError):

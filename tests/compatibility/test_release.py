@@ -81,9 +81,21 @@ def test_the_released_server_which_has_no_layouts_sends_todays_sdk_whole_tensors
     [
         recipes.frames(decode=recipes.Decode(draft=True)),
         from_config({"image_processor_type": "ConvNextImageProcessor"}).as_recipe(),
+        recipes.frames(flip=0.5),
+        recipes.Recipe(recipes.Planes(), resize=recipes.RandomResizedCrop(16), crop=(16, 16)),
+        recipes.Recipe(recipes.MergedPatches(), resize=recipes.RandomCrop(28)),
     ],
-    ids=["a new setting", "a new family"],
+    ids=["a new setting", "a new family", "a flip", "a random crop and a fixed one", "a random crop of patches"],
 )
 def test_what_the_released_server_does_not_know_is_an_error(released_server, recipe):
     with Client(released_server.address) as client, pytest.raises(FailedPrecondition, match="upgrade the server"):
         client.process(cases.media(cases.PHOTO), recipe)
+
+
+def test_the_released_server_neither_plans_nor_samples_without_the_augmentation(released_server):
+    photo = cases.media(cases.PHOTO)
+    with Client(released_server.address) as client:
+        with pytest.raises(FailedPrecondition, match="upgrade the server"):
+            client.plan(photo, recipes.frames(resize=recipes.RandomCrop(16)))
+        with pytest.raises(FailedPrecondition, match="upgrade the server"):
+            client.sample(photo, photo, flip=0.5)

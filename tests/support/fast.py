@@ -12,6 +12,7 @@ SLOW_MARKERS = {"slow", "gpu", "hub", "install"}
 # What only the full test group installs.
 HEAVY_PACKAGES = {"diffusers", "ray", "torch", "torchvision", "transformers", "triton"}
 HEAVY_PACKAGES |= {"kubernetes_validate", "msgspec", "promql_parser", "scipy", "yaml"}
+HEAVY_PACKAGES |= {"datasets", "webdataset"}
 
 
 def pytest_addoption(parser):

@@ -4,7 +4,7 @@ import inspect
 import os
 import threading
 import weakref
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, fields
@@ -12,8 +12,9 @@ from functools import partial, update_wrapper
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, get_args
 
 from patchwire import prompts, recipes
+from patchwire.client import _in_process
 from patchwire.client._many import PROMPT_WINDOW, Many, Outcome, or_raise
-from patchwire.client._private_server import PrivateServer
+from patchwire.client._private_server import PrivateServer, is_being_hashed
 from patchwire.client._reduction import Reduction, Video
 from patchwire.client.transport import (
     Call,
@@ -101,7 +102,8 @@ class BaseClient:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy calls the same server, and never stops it. It holds the token too."""
         settings = {field.name: getattr(self._options, field.name) for field in fields(Options)}
-        return partial(type(self), self._addresses, **settings), ()
+        is_nameless = self._private_server is not None and is_being_hashed()  # Its address is new on every run.
+        return partial(type(self), None if is_nameless else self._addresses, **settings), ()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.address!r}, transport={self.transport!r})"
@@ -138,13 +140,20 @@ class BaseClient:
 
     def _process(self, recipe: RecipeLike, seed: int | None, media: Media, call: Call) -> Result:
         servers, recipe = self._servers, self._resolve(recipe, call)
+        # The test for bytes keeps the usual request out of another file.
+        if not isinstance(media, bytes) and self._stays_in_process([media]):
+            return _in_process.run(lambda here: here.process(media, recipe, seed=seed), call)
         try:
             with open_media(media) as source:
                 return _followed(recipe, servers.result(self._process_request(source, recipe, seed, 0, call), call))
         except InvalidArgument as error:
-            if str(error).startswith("the recipe has no layout"):  # The first release, of a processor.
+            # The first release, of a processor, and of a recipe whose random crop it has passed over.
+            if str(error).startswith(("the recipe has no layout", "crop is ", "resize is None")) and error.request_id:
                 raise _too_old(error.request_id) from None
             raise
+
+    def _stays_in_process(self, items: Sequence[object]) -> bool:
+        return self.transport == "auto" and _in_process.is_cheaper(items)
 
     def _process_request(self, source: Payload, recipe: Recipe, seed: int | None, frames: int, call: Call) -> Request:
         common = _common_fields(recipe, seed, call)
@@ -156,7 +165,7 @@ class BaseClient:
         return info_from_message(self._servers.message(request, call))
 
     def _many(self, items: object, recipe: Recipe, seed: int | None, each: Call) -> Many:
-        if isinstance(items, str | bytes | bytearray | os.PathLike) or hasattr(items, "read"):
+        if isinstance(items, str | bytes | bytearray | os.PathLike | Mapping) or hasattr(items, "read"):
             raise InvalidArgument("process_many takes several items, and got one: put it in a list", "INVALID_REQUEST")
         if self._is_closed:
             raise closed_error()
@@ -250,9 +259,10 @@ def _streaming_rpc(
 class Client(BaseClient):
     """Calls a patchwire server. It is safe across threads and after a fork, and it pickles.
 
-    `media` is bytes, a path, a binary file, a data: URI, a Pillow image, a uint8 array or a list of frames. `recipe` is
-    a Recipe, a recipe file, or a preset's name, the server's own included. `seed` overrides the recipe's, `timeout` is
-    in seconds, and `request_id` names the call in results, errors and the server's log.
+    `media` is bytes, a path, a binary file, a data: URI, a Pillow image, a uint8 array, a list of frames, or a row of a
+    Hugging Face data set or a WebDataset. `recipe` is a Recipe, a recipe file, or a preset's name, the server's own
+    included. `seed` overrides the recipe's, `timeout` is in seconds, and `request_id` names the call in results, errors
+    and the server's log.
 
     Every failure is a PatchwireError: InvalidArgument for media or a recipe that can never succeed, DeadlineExceeded
     at the timeout, and Unavailable or ResourceExhausted once the retries are spent.
@@ -339,9 +349,13 @@ class Client(BaseClient):
         """What `process` would give, from an image's header or a video's packets."""
 
         def run(call: Call) -> Plan:
-            servers, message = self._servers, pb.PlanRequest(**_common_fields(self._resolve(recipe, call), seed, call))
+            servers, resolved = self._servers, self._resolve(recipe, call)
+            message = pb.PlanRequest(**_common_fields(resolved, seed, call))
             with open_media(media) as source:
-                return plan_from_message(servers.message(Request("Plan", message, {"media": source}), call).plan)
+                plan = plan_from_message(servers.message(Request("Plan", message, {"media": source}), call).plan)
+            if plan.fingerprint != resolved.fingerprint:
+                raise _too_old(call.request_id or "")
+            return plan
 
         return Prepared(Call(timeout, request_id), run)
 
@@ -371,8 +385,14 @@ class Client(BaseClient):
 
         def run(call: Call) -> Result:
             message.MergeFrom(pb.SampleRequest(text=checked_text(text), seed=checks.seed(seed), request_id=request_id))
+            servers = self._servers
+            if self._stays_in_process([source, target]):
+                work: dict[str, Any] = {"reference": reference, "text": text, "sampling": sampling, "seed": seed}
+                work |= {"resampler": resampler, "decode": decode, "resize": resize, "flip": flip}
+                work["buckets"] = getattr(recipe.resize, "buckets", None)  # Those given may be a spent iterator.
+                return _in_process.run(lambda here: here.sample(source, target, **work), call)
             with open_sample(source, target, reference) as media:
-                return _followed(recipe, self._servers.result(Request("Sample", message, media), call))
+                return _followed(recipe, servers.result(Request("Sample", message, media), call))
 
         return Prepared(Call(timeout, request_id), run)
 

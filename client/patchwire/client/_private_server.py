@@ -1,5 +1,6 @@
 """A server that belongs to one client."""
 
+import inspect
 import os
 import select
 import shutil
@@ -45,6 +46,17 @@ class PrivateServer:
         except BaseException:
             self.stop()
             raise
+
+
+def is_being_hashed() -> bool:
+    """Whether the pickler at work is the one that Hugging Face's datasets hash a function with, to name its cache.
+
+    It has no hook for that, and its bytes are never loaded. Any other pickle needs the server's address.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__") != "datasets.utils._dill":
+        frame = frame.f_back
+    return frame is not None
 
 
 def _wait_until_ready(process: "subprocess.Popen[bytes]") -> None:

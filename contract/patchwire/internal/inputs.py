@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Picture: TypeAlias = "bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | Image | NDArray[Any]"
-Media: TypeAlias = "Picture | Sequence[Picture] | Payload"
+Media: TypeAlias = "Picture | Sequence[Picture] | Mapping[str, Any] | Payload"
 
 _EXIF_ORIENTATION = 0x0112
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
@@ -39,6 +39,12 @@ _DIGEST_BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 4096
 _MIN_SPLICED_PIXELS = 1 << 13
 _STRIP_PIXELS = 1 << 17
+_MIN_LARGE_PIXELS = 1 << 20
+_MEDIA_EXTENSIONS = {
+    *("apng", "avif", "bmp", "gif", "heic", "heif", "jfif", "jpe", "jpeg", "jpg", "jxl", "png", "tif", "tiff", "webp"),
+    *("3gp", "avi", "flv", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "ogv", "ts", "webm", "wmv"),
+    *("aac", "aif", "aiff", "flac", "m4a", "mp3", "oga", "ogg", "opus", "wav", "wma"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +57,8 @@ class Payload:
     """Set if the content is raw RGB: [H, W, 3] or [F, H, W, 3]."""
     frame_bytes: tuple[int, ...] = ()
     """Set if the content is a clip's frames as image files, end to end: the length of each."""
+    image: "Image | None" = None
+    """Set in place of the content, for work that stays in this process: a loaded Pillow image, RGB or RGBA."""
     _lock: threading.Lock = field(default_factory=threading.Lock, compare=False, repr=False)
     """The upload of a try that has failed may still be reading when the next one starts."""
 
@@ -130,26 +138,81 @@ class _Reader(io.RawIOBase):
 
 
 @contextmanager
-def open_media(media: Media, name: str = "") -> Iterator[Payload]:
-    """`name` is for media that has none of its own."""
+def open_media(media: Media, name: str = "", *, in_process: bool = False) -> Iterator[Payload]:
+    """`name` is for media that has none of its own. Media that is opened `in_process` may not be fit to send."""
     with ExitStack() as opened:
         if isinstance(media, Payload):
             yield media
         elif isinstance(media, list | tuple):
             yield _from_frames(media, name)
         else:
-            yield _from_one(media, name, opened)
+            yield _from_one(media, name, opened, in_process)
 
 
 @contextmanager
-def open_sample(source: Media, target: Media, reference: "Media | None") -> Iterator[dict[str, Payload]]:
+def open_sample(
+    source: Media, target: Media, reference: "Media | None", *, in_process: bool = False
+) -> Iterator[dict[str, Payload]]:
     """By role, in the order in which they are uploaded."""
     given = {"source": source, "target": target} | ({} if reference is None else {"reference": reference})
     with ExitStack() as opened:
-        yield {role: opened.enter_context(open_media(media, f"the {role}")) for role, media in given.items()}
+        yield {
+            role: opened.enter_context(open_media(media, f"the {role}", in_process=in_process))
+            for role, media in given.items()
+        }
 
 
-def _from_one(media: object, name: str, opened: ExitStack) -> Payload:
+def media_keys(row: Mapping[Any, object]) -> list[Any]:
+    """Those of a data set's row that hold media: WebDataset's by their extension, Hugging Face's by their value."""
+    if _is_file_row(row):
+        return [key for key in ("bytes", "path") if key in row]
+    return [
+        key
+        for key, value in row.items()
+        if _is_file_row(value)
+        or _is_pillow_image(value)
+        or (not isinstance(value, int | float | None) and str(key).rpartition(".")[2].lower() in _MEDIA_EXTENSIONS)
+    ]
+
+
+def are_large_pillow_images(items: Sequence[object]) -> bool:
+    """Copying such pixels anywhere costs more than resizing them where they are."""
+    pixels = 0
+    for item in items:
+        if isinstance(item, Mapping) and len(keys := media_keys(item)) == 1:
+            item = item[keys[0]]
+        if not _is_pillow_image(item):
+            return False
+        pixels += item.width * item.height
+    return pixels >= _MIN_LARGE_PIXELS * max(1, len(items))
+
+
+def _is_file_row(value: object) -> bool:
+    """What Hugging Face's datasets keep of a file, perhaps beside other columns."""
+    return isinstance(value, Mapping) and ("bytes" in value or value.keys() == {"path"}) and "__key__" not in value
+
+
+def _from_row(row: Mapping[Any, object], name: str, opened: ExitStack, in_process: bool) -> Payload:
+    if _is_file_row(row):
+        content, path = row.get("bytes"), row.get("path")
+        if content is None and not path:
+            raise InvalidArgument(f"{name or 'the row'} has neither bytes nor a path: leave it out", "EMPTY_MEDIA")
+        return _from_one(path if content is None else content, _as_name(path or name), opened, in_process)
+    keys, sample = media_keys(row), row.get("__key__")
+    if len(keys) != 1:
+        subject = name or ("the row" if sample is None else f"the sample {_as_name(sample)}")
+        if keys:
+            raise _invalid(f"{subject} has media under {', '.join(map(repr, keys[:8]))}: pass one, as row[{keys[0]!r}]")
+        found = ", ".join(map(repr, list(row)[:8])) or "none"
+        raise _invalid(f"{subject} has no image, video or sound, and its keys are {found}: pass the value that is one")
+    return _from_one(row[keys[0]], name if sample is None else _as_name(f"{sample}.{keys[0]}"), opened, in_process)
+
+
+def _as_name(value: object) -> str:
+    return str(value).encode(errors="replace").decode()
+
+
+def _from_one(media: object, name: str, opened: ExitStack, in_process: bool = False) -> Payload:
     if isinstance(media, bytes | bytearray | memoryview):
         return Payload.of(bytes(media), name)
     if isinstance(media, str) and media[:5].lower() == "data:":
@@ -158,15 +221,20 @@ def _from_one(media: object, name: str, opened: ExitStack) -> Payload:
         path = os.fsdecode(media)
         return _from_file(opened.enter_context(_open_path(path)), path, opened)
     if _is_pillow_image(media):
-        return _from_pillow(media, name)
+        return _from_pillow(media, name, in_process)
+    if isinstance(media, Mapping):
+        return _from_row(media, name, opened, in_process)
     if hasattr(media, "read"):
         own_name = getattr(media, "name", None)
         return _from_file(media, own_name if isinstance(own_name, str) else name, opened)
     if hasattr(media, "__array__"):
         return _from_array(media, name)
+    if type(media).__module__.startswith(("torchcodec.", "datasets.")):
+        advice = "cast its column with decode=False, as in data.cast_column(name, Video(decode=False))"
+        raise _invalid(f"media is a {type(media).__name__}, but the file itself is needed: {advice}")
     raise _invalid(
         f"media is {type(media).__name__}, but it must be bytes, a path, a binary file, a data: URI, "
-        "a Pillow image, a uint8 array or a list of frames"
+        "a Pillow image, a uint8 array, a list of frames or a data set's row"
     )
 
 
@@ -232,10 +300,13 @@ def _is_pillow_image(media: object) -> "TypeGuard[Image]":
     return module is not None and isinstance(media, module.Image)
 
 
-def _from_pillow(image: "Image", name: str) -> Payload:
+def _from_pillow(image: "Image", name: str, in_process: bool) -> Payload:
     try:
         image.load()
-        has_metadata = _orientation(image) != 1 or "transparency" in image.info or image.info.get("icc_profile")
+        is_direct = image.mode in ("RGB", "RGBA") and "transparency" not in image.info
+        if in_process and is_direct and are_large_pillow_images([image]):
+            return Payload(b"", image.width * image.height * len(image.mode), name, image=image)
+        has_metadata = exif_orientation(image) != 1 or "transparency" in image.info or image.info.get("icc_profile")
         if image.mode == "RGB" and not has_metadata:
             return _from_array(image, name)
         return Payload.of(_encode_losslessly(image), name)
@@ -245,7 +316,7 @@ def _from_pillow(image: "Image", name: str) -> Payload:
         raise InvalidArgument(f"{name or 'the Pillow image'} cannot be read: {error}", "CORRUPT_MEDIA") from None
 
 
-def _orientation(image: "Image") -> object:
+def exif_orientation(image: "Image") -> object:
     try:
         return image.getexif().get(_EXIF_ORIENTATION, 1)
     except Exception:  # Damaged EXIF fails in many ways, and spoils no pixel.
@@ -257,7 +328,7 @@ def _encode_losslessly(image: "Image") -> bytes:
     from PIL.Image import Exif
 
     exif = Exif()
-    if (orientation := _orientation(image)) in range(2, 9):
+    if (orientation := exif_orientation(image)) in range(2, 9):
         exif[_EXIF_ORIENTATION] = orientation
     profile = image.info.get("icc_profile")
     if image.mode not in _PNG_MODES + _TIFF_MODES:

@@ -48,7 +48,7 @@ def plan(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Plan:
     job = _job(recipe, seed)
     from patchwire.preprocessing import pipeline
 
-    with open_media(media) as source:
+    with open_media(media, in_process=True) as source:
         return pipeline.plan(source, job)
 
 
@@ -74,14 +74,14 @@ def sample(
     job = _job(pair_recipe(sampling, buckets, resampler, decode, resize, flip), seed, threads)
     from patchwire.preprocessing import samples
 
-    with open_sample(source, target, reference) as media:
+    with open_sample(source, target, reference, in_process=True) as media:
         return samples.run(media["source"], media["target"], media.get("reference"), checked_text(text), job)
 
 
 def _run(media: Media, job: Job, batch_frames: int) -> Generator[Result, None, None]:
     from patchwire.preprocessing import pipeline
 
-    with open_media(media) as source:
+    with open_media(media, in_process=True) as source:
         yield from pipeline.run(source, job, batch_frames)
 
 

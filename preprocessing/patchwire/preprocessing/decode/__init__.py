@@ -3,7 +3,7 @@
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
-from patchwire.preprocessing.decode.frame_lists import FileFrames, RawFrames, RawImage
+from patchwire.preprocessing.decode.frame_lists import FileFrames, PillowImage, RawFrames, RawImage
 from patchwire.preprocessing.decode.image.animation import Animation
 from patchwire.preprocessing.decode.image.file import ImageFile
 from patchwire.preprocessing.decode.source import Clip, Still
@@ -14,6 +14,8 @@ def identify(source: Payload, job: Job, animate: bool) -> Still | Clip:
     """A Clip is not yet open. Without `animate`, an animation is its first picture."""
     if not source.size:
         raise InvalidArgument(f"{source.label} is empty (0 bytes): send an image or a video", "EMPTY_MEDIA")
+    if source.image is not None:
+        return PillowImage(source, job)
     if source.pixel_shape:
         job.limits.check_frames(source.label, source.pixel_shape[0] if len(source.pixel_shape) == 4 else 1)
         return RawImage(source) if len(source.pixel_shape) == 3 else RawFrames(source)

@@ -8,10 +8,11 @@ from contextlib import suppress
 import numpy as np
 
 from patchwire.errors import InvalidArgument
-from patchwire.internal.inputs import Payload
+from patchwire.internal.inputs import Payload, exif_orientation
 from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.image import color
 from patchwire.preprocessing.decode.image.file import ImageFile
-from patchwire.preprocessing.decode.source import Clip, Description, Frame, Replan, Still
+from patchwire.preprocessing.decode.source import UPRIGHT, Clip, Description, Frame, Orientation, Replan, Still
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import Size
@@ -25,6 +26,23 @@ class RawImage(Still):
 
     def decode(self, into: Pixels | None = None) -> Pixels:
         return _raw_frame(self._source, 0)
+
+
+class PillowImage(Still):
+    """A caller's own, which is read where it lies."""
+
+    def __init__(self, source: Payload, job: Job) -> None:
+        assert source.image is not None
+        self.label, self._image, self._rules = source.label, source.image, job.recipe.decode
+        is_turned = self._rules.apply_orientation
+        self._orientation = Orientation.from_exif(exif_orientation(self._image)) if is_turned else UPRIGHT
+        size = self._orientation.size(Size(self._image.height, self._image.width))
+        self.description = Description(f"{self._image.mode} pixels", size, self._orientation.steps)
+        color.describe(self._image, self._rules, self.description, 8)
+        self.decode_bytes = 2 * source.size
+
+    def decode(self, into: Pixels | None = None) -> Pixels:
+        return self._orientation.view(color.to_rgb(self._image, self._rules, self.description))
 
 
 class RawFrames(Clip):
