@@ -24,7 +24,7 @@ ARG PIP_CERT
 COPY . /source
 # The install goes on without its C kernels if they fail to compile, and an image must not.
 RUN python3 -m venv /opt/patchwire \
-    && pip install --no-cache-dir "/source[server]" \
+    && pip install --no-cache-dir "/source[server,jxl]" \
     && python -c "import patchwire.preprocessing.kernels.compiled, ctypes; ctypes.CDLL('libturbojpeg.so.0')"
 
 FROM build AS build-gpu

@@ -110,7 +110,7 @@ $(VENV)/.created:
 	@touch $@
 
 $(VENV)/.installed: $(VENV)/.created pyproject.toml setup.py $(NATIVE)
-	$(PIP) --editable '.[server]'
+	$(PIP) --editable '.[server,jxl]'
 	@touch $@
 
 $(VENV)/.test $(VENV)/.test-fast: $(VENV)/.%: $(VENV)/.created pyproject.toml

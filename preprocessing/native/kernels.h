@@ -180,6 +180,39 @@ Unfilter unfilter_portable, unfilter_avx2;
 typedef void Flatten(Picture source, Picture target, const uint8_t *colours);
 Flatten flatten_portable, flatten_avx2;
 
+/* tone_map.c */
+
+/* A table of light has a bucket for each value of a float's exponent and top 8 bits, from 2^-16 to 2^8. */
+enum { SIGNALS = 4096, BUCKET_SHIFT = 15, FIRST_BUCKET = (127 - 16) << 8, BUCKETS = 24 << 8 };
+
+/* interface.py describes it. */
+typedef struct {
+    float to_signal[CHANNELS][CHANNELS + 1], light[SIGNALS];
+    float to_luminance[CHANNELS], scene_gain[BUCKETS];
+    float to_srgb[CHANNELS][CHANNELS], peak_gain[BUCKETS];
+    uint8_t levels[BUCKETS];
+} ToneMap;
+
+/* Samples of 8 or 16 bits, each of which stands for 1 << shift pixels down and across. Strides are in bytes. */
+typedef struct {
+    const uint8_t *samples;
+    ptrdiff_t row_stride, step;
+    int row_shift, column_shift;
+    bool is_deep;
+} Plane;
+
+enum { MAX_SHIFT = 2 };
+
+/* By how much `samples` are fewer than `pixels`. More than MAX_SHIFT if no shift gives so many. */
+static inline int shift_between(ptrdiff_t pixels, ptrdiff_t samples) {
+    int shift = 0;
+    while (shift <= MAX_SHIFT && ((pixels - 1) >> shift) + 1 != samples) shift++;
+    return shift;
+}
+
+typedef void MapTones(const Plane planes[CHANNELS], Picture target, const ToneMap *map);
+MapTones tone_map_portable, tone_map_avx2;
+
 /* copy.c */
 
 void copy_picture(Picture source, Picture target);
@@ -195,6 +228,7 @@ typedef struct {
     ResizeFloats *resize_floats;
     Unfilter *unfilter;
     Flatten *flatten;
+    MapTones *tone_map;
 } Kernels;
 
 enum { MAX_TABLES = 4 };

@@ -293,6 +293,39 @@ static PyObject *py_flatten(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return finish(ok, &source_view, &target_view);
 }
 
+/* The caller releases `view` whether or not this succeeds. */
+static bool get_plane(PyObject *object, Picture target, Py_buffer *view, Plane *plane) {
+    if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) < 0 ||
+        !require(view->ndim == 2 && (view->itemsize == 1 || view->itemsize == 2), "a plane must be uint8 or uint16"))
+        return false;
+    *plane = (Plane){view->buf, view->strides[0], view->strides[1], shift_between(target.height, view->shape[0]),
+                     shift_between(target.width, view->shape[1]), view->itemsize == 2};
+    return require(plane->row_shift <= MAX_SHIFT && plane->column_shift <= MAX_SHIFT,
+                   "a plane must have all, a half or a quarter of the picture's rows and columns");
+}
+
+static PyObject *py_tone_map(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PyObject *from[CHANNELS], *to, *map;
+    const Kernels *kernels;
+    if (!PyArg_ParseTuple(arguments, "(OOO)OOO&", &from[0], &from[1], &from[2], &to, &map, get_kernels, &kernels))
+        return NULL;
+    Py_buffer map_view = {0}, target_view = {0}, views[CHANNELS] = {0};
+    Picture target;
+    Plane planes[CHANNELS];
+    bool ok = get_picture(to, PyBUF_WRITABLE, true, &target_view, &target) &&
+              PyObject_GetBuffer(map, &map_view, PyBUF_SIMPLE) == 0 &&
+              require(map_view.len == sizeof(ToneMap) && (uintptr_t)map_view.buf % sizeof(float) == 0,
+                      "the tables must be one TONE_MAP");
+    for (int c = 0; ok && c < CHANNELS; c++) ok = get_plane(from[c], target, &views[c], &planes[c]);
+    if (ok) {
+        Py_BEGIN_ALLOW_THREADS
+        kernels->tone_map(planes, target, map_view.buf);
+        Py_END_ALLOW_THREADS
+    }
+    for (int c = 0; c < CHANNELS; c++) PyBuffer_Release(&views[c]);
+    return finish(ok, &map_view, &target_view);
+}
+
 static bool get_float_video(PyObject *object, int type, Py_buffer *view, FloatVideo *video) {
     if (PyObject_GetBuffer(object, view, PyBUF_STRIDES) < 0 ||
         !require(type >= TYPE_BFLOAT16 && type <= TYPE_FLOAT32 && view->itemsize == size_of((FloatType)type) &&
@@ -339,6 +372,7 @@ static PyMethodDef FUNCTIONS[] = {
     {"reduce", py_reduce, METH_VARARGS, NULL},
     {"unfilter", py_unfilter, METH_VARARGS, NULL},
     {"flatten", py_flatten, METH_VARARGS, NULL},
+    {"tone_map", py_tone_map, METH_VARARGS, NULL},
     {"copy", py_copy, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import click
 
 from patchwire import recipes
+from patchwire.recipes.recipe import AS_DISPLAYED
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,9 @@ def _one_of(words: object) -> click.Choice[str]:
 
 _PRESETS = ", ".join(recipes.PRESETS)
 _MODEL_OPTIONS = ("resampler", "dtype", "max_tokens", "frame_rule", "fps")
+as_displayed_option = click.option(
+    "--as-displayed", is_flag=True, help="Give what a player shows: profiles, HDR, crops and square pixels applied."
+)
 _OPTIONS = (
     click.option("--recipe", "-r", help=f"A preset ({_PRESETS}), or a TOML or JSON recipe file."),
     click.option("--model", "-m", help="In place of --recipe: a model's name on the hub, or its folder."),
@@ -32,14 +36,21 @@ _OPTIONS = (
     click.option("--max-tokens", type=int, metavar="N", help="Shrink what would give the model more tokens."),
     click.option("--frame-rule", type=_one_of(recipes.FrameRule), help="Whose frames the model gets of a video."),
     click.option("--fps", type=float, help="Frames a second that the model gets of a video."),
+    as_displayed_option,
 )
+
+
+def displayed(recipe: recipes.Recipe) -> recipes.Recipe:
+    """With the switches of `Decode.as_displayed` on, and its other rules as they are."""
+    switches: dict[str, Any] = dict.fromkeys(AS_DISPLAYED, True)
+    return replace(recipe, decode=replace(recipe.decode, **switches), video=recipe.video and displayed(recipe.video))
 
 
 def choosing_a_recipe(command: Callable[..., None], default: str | None = None) -> Callable[..., None]:
     """Gives the command a `choice`. Without a `default` preset, one of the two options is needed."""
 
     @functools.wraps(command)
-    def with_choice(recipe: str | None, model: str | None, **others: Any) -> None:
+    def with_choice(recipe: str | None, model: str | None, as_displayed: bool, **others: Any) -> None:
         recipe = default if recipe is None and model is None else recipe
         given = {name: value for name in _MODEL_OPTIONS if (value := others.pop(name)) is not None}
         if model is not None and recipe is None:
@@ -51,6 +62,6 @@ def choosing_a_recipe(command: Callable[..., None], default: str | None = None) 
             raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} goes with --model: a recipe has its own.")
         else:
             chosen = recipes.resolve(recipe)
-        command(choice=Choice(chosen, model, given), **others)
+        command(choice=Choice(displayed(chosen) if as_displayed else chosen, model, given), **others)
 
     return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_choice)

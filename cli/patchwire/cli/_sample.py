@@ -11,6 +11,7 @@ from patchwire.cli import _options
 from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._files import identity
 from patchwire.cli._outputs import OutputFolder
+from patchwire.cli._recipes import as_displayed_option, displayed
 from patchwire.cli._terminal import echo
 from patchwire.client import Transport
 from patchwire.errors import InvalidArgument
@@ -29,6 +30,7 @@ _file = click.Path(path_type=Path)
 @click.option("--mode", metavar="MODE", help=f"How frames are taken: {', '.join(MODES)}.  [default: uniform]")
 @click.option("--window", type=int, help="The stretch of frames that uniform_dup4 takes its views from.")
 @click.option("--recipe", "-r", help="A frames recipe file, for its sampling, cover buckets, resampler and decode.")
+@as_displayed_option
 @_options.out
 @_options.preview
 @_options.seed
@@ -41,6 +43,7 @@ def sample(
     reference: Path | None,
     text: str,
     recipe: str | None,
+    as_displayed: bool,
     out: Path,
     preview: bool,
     seed: int | None,
@@ -50,7 +53,8 @@ def sample(
     **sampling: Any,
 ) -> None:
     """Write a training sample to DIR/SOURCE.sample.safetensors."""
-    arguments = _arguments(recipes.resolve(recipe or "frames"), sampling)
+    chosen = recipes.resolve(recipe or "frames")
+    arguments = _arguments(displayed(chosen) if as_displayed else chosen, sampling)
     saved_recipe = pair_recipe(**arguments)
     with remote.client(transport, workers=1, cache=False) as client:
         result = client.sample(source, target, reference=reference, text=text, seed=seed, timeout=timeout, **arguments)

@@ -22,6 +22,8 @@ Rules = Iterator[tuple[str, bool, str]]
 
 UNHASHED = {"unhashed": True}
 """Metadata for a field that changes no byte of a result."""
+AS_DISPLAYED = ("convert_icc", "tone_map", "square_pixels", "apply_crop", "assume_bt709")
+"""The switches of `Decode.as_displayed`."""
 
 
 class Family:
@@ -78,6 +80,29 @@ class Decode:
     """A shortcut that changes the bytes: a JPEG that is to be shrunk is decoded at a reduced scale."""
     background: tuple[int, int, int] | None = field(default=None, metadata=ADDED)
     """The RGB colour that transparency is composited on. None is white."""
+    tone_map: bool = field(default=False, metadata=ADDED)
+    """HDR (PQ and HLG) is tone-mapped to sRGB, and a wide gamut that is tagged without a profile is converted."""
+    square_pixels: bool = field(default=False, metadata=ADDED)
+    """Anamorphic media is stretched to the shape that it is shown in."""
+    apply_crop: bool = field(default=False, metadata=ADDED)
+    """The edges that the container hides are cut off."""
+    assume_bt709: bool = field(default=False, metadata=ADDED)
+    """A video of 720 lines or more that names no colour matrix has BT.709's, and not BT.601's."""
+
+    @classmethod
+    def as_displayed(cls, **others: Any) -> Self:
+        """What a browser or a player shows, where the defaults give what models were trained on.
+
+        Args:
+            **others: Any fields of `Decode`, such as `draft=True` or `square_pixels=False`.
+
+        Returns:
+            Rules with `convert_icc`, `tone_map`, `square_pixels`, `apply_crop` and `assume_bt709` on.
+
+        Raises:
+            InvalidArgument: A field has a value that it cannot take.
+        """
+        return cls(**dict.fromkeys(AS_DISPLAYED, True) | others)
 
     def __post_init__(self) -> None:
         for each in fields(self):

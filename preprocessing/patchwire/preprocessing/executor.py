@@ -7,12 +7,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from patchwire.plan import Plan, Table, Tensors, lineage
+from patchwire.errors import InvalidArgument
+from patchwire.plan import Plan, Size, Table, Tensors, lineage
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing import layouts
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
 from patchwire.preprocessing.views import Renderer
+
+_MAX_SIDE = (1 << 31) - 1  # Pillow's too.
 
 
 class Executor:
@@ -25,6 +28,13 @@ class Executor:
         largest = max(largest, plan.size, key=math.prod)
         job.limits.check_pixels(f"{label}, once resized,", largest, "choose a smaller size or scale")
         job.limits.check_pixels(f"{label}, resized on one axis,", between, "choose a size nearer its shape")
+        # Only what a crop keeps is made, so the limit on pixels does not bound this.
+        if max(longest := plan.remember("longest", self._longest_view)) > _MAX_SIDE:
+            fact = f"{label} would be resized to {longest} before its crop, but no side can pass {_MAX_SIDE:,}"
+            raise InvalidArgument(f"{fact}: crop it to a shape nearer a square", "LIMIT_EXCEEDED")
+
+    def _longest_view(self) -> Size:
+        return max((each.size for view in self.plan.views for each in lineage(view)), key=max, default=Size(0, 0))
 
     def ask_for_threads(self) -> None:
         """Before the decode, so that a server has answered by the time that there are pixels."""

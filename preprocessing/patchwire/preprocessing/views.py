@@ -15,7 +15,6 @@ from patchwire.preprocessing.kernels import floats
 from patchwire.preprocessing.kernels.interface import Pass, Pixels
 
 _BLUR_COPIES = 4
-_WEIGHT_BYTES_PER_LINE = 100
 
 
 class Renderer:
@@ -40,7 +39,8 @@ class Renderer:
                 held[self._slot(view)] = max(held.get(self._slot(view), 0), 3 * math.prod(view.size))
             if isinstance(view, Resized):
                 between.append(_first_pass_size(view, kept := cropped.get(view, view).size))
-                passing.append(3 * math.prod(between[-1]) + _WEIGHT_BYTES_PER_LINE * sum((*view.parent.size, *kept)))
+                weight_bytes = _kernels.selected().bytes_per_line * sum((*view.parent.size, *kept))
+                passing.append(3 * math.prod(between[-1]) + weight_bytes)
             elif isinstance(view, Padded) and view.colour is None:
                 passing.append(_BLUR_COPIES * 3 * math.prod(view.size))
         return sum(held.values()) + max(passing), max(sizes, key=math.prod), max(between, key=math.prod)

@@ -222,7 +222,7 @@ class FrameSampling(_message.Message):
     def __init__(self, num_frames: _Optional[int] = ..., mode: _Optional[str] = ..., window: _Optional[int] = ..., seed: _Optional[int] = ..., fps: _Optional[float] = ..., indices: _Optional[_Iterable[int]] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., keyframes: bool = ..., if_short: _Optional[str] = ..., from_first_frame: bool = ...) -> None: ...
 
 class Decode(_message.Message):
-    __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index", "background", "draft")
+    __slots__ = ("apply_orientation", "composite_transparency", "scale_16_bit", "convert_icc", "trust_index", "background", "draft", "tone_map", "square_pixels", "apply_crop", "assume_bt709")
     APPLY_ORIENTATION_FIELD_NUMBER: _ClassVar[int]
     COMPOSITE_TRANSPARENCY_FIELD_NUMBER: _ClassVar[int]
     SCALE_16_BIT_FIELD_NUMBER: _ClassVar[int]
@@ -230,6 +230,10 @@ class Decode(_message.Message):
     TRUST_INDEX_FIELD_NUMBER: _ClassVar[int]
     BACKGROUND_FIELD_NUMBER: _ClassVar[int]
     DRAFT_FIELD_NUMBER: _ClassVar[int]
+    TONE_MAP_FIELD_NUMBER: _ClassVar[int]
+    SQUARE_PIXELS_FIELD_NUMBER: _ClassVar[int]
+    APPLY_CROP_FIELD_NUMBER: _ClassVar[int]
+    ASSUME_BT709_FIELD_NUMBER: _ClassVar[int]
     apply_orientation: bool
     composite_transparency: bool
     scale_16_bit: bool
@@ -237,4 +241,8 @@ class Decode(_message.Message):
     trust_index: bool
     background: _containers.RepeatedScalarFieldContainer[int]
     draft: bool
-    def __init__(self, apply_orientation: bool = ..., composite_transparency: bool = ..., scale_16_bit: bool = ..., convert_icc: bool = ..., trust_index: bool = ..., background: _Optional[_Iterable[int]] = ..., draft: bool = ...) -> None: ...
+    tone_map: bool
+    square_pixels: bool
+    apply_crop: bool
+    assume_bt709: bool
+    def __init__(self, apply_orientation: bool = ..., composite_transparency: bool = ..., scale_16_bit: bool = ..., convert_icc: bool = ..., trust_index: bool = ..., background: _Optional[_Iterable[int]] = ..., draft: bool = ..., tone_map: bool = ..., square_pixels: bool = ..., apply_crop: bool = ..., assume_bt709: bool = ...) -> None: ...

@@ -31,7 +31,6 @@ def refusal(client, data):
     ("format", "name"),
     [
         *((format, format) for format in ("ICO", "QOI", "DDS", "PCX", "SGI", "PPM", "PDF", "EPS")),
-        ("JPEG2000", "JPEG 2000"),
         ("TGA", "TGA"),
     ],
 )

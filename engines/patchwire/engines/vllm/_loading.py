@@ -63,8 +63,9 @@ class Encoded:
             raise Mismatch("the file's header does not describe its pixels")
         if not self.frames:
             return
-        if plan.warnings:
-            raise Mismatch(plan.warnings[0])
+        for warning in plan.warnings:
+            if "square_pixels" not in warning and "apply_crop" not in warning:  # OpenCV applies neither.
+                raise Mismatch(warning.partition(": use Decode")[0])
         if plan.frame_count is not None and plan.frame_count not in self.frame_counts:
             raise Mismatch("OpenCV counts other frames in the video than FFmpeg decodes")
         if any("mirrored" in step and "upright" in step for step in plan.steps):

@@ -6,7 +6,7 @@ from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 
 ACCEPTED = (
-    "send JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC, "
+    "send JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, JPEG XL or JPEG 2000, "
     "or video in MP4, MOV, MKV, WebM, TS, AVI, FLV, ASF, raw H.264 or raw HEVC"
 )
 
@@ -26,6 +26,8 @@ _IMAGES = _table(
         "GIF": rb"GIF8[79]a",
         "BMP": rb"BM.{12}[\x0c\x10\x28\x34\x38\x40\x6c\x7c]\0\0\0",
         "TIFF": rb"II[*+]\0|MM\0[*+]",
+        "JPEG 2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+        "JPEG XL": rb"\0\0\0\x0cJXL |\xff\x0a",
     }
 )
 _CONTAINERS = _table(
@@ -42,8 +44,6 @@ _TEXT = rb"(?i)(\xef\xbb\xbf)?\s*"
 _UNSUPPORTED = _table(
     {
         "an SVG drawing": _TEXT + rb"(<\?xml.*|<!DOCTYPE svg.*|<!--.*)?<svg",
-        "a JPEG 2000 image": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
-        "a JPEG XL image": rb"\0\0\0\x0cJXL |\xff\x0a",
         "a JPEG XR image": rb"II\xbc",
         "a Photoshop (PSD) file": rb"8BPS",
         "a Netpbm (PBM, PGM, PPM) image": rb"P[1-7Ff]\s+[#\dW]",

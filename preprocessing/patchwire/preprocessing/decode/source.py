@@ -30,6 +30,11 @@ class Description:
             self.warnings.append(warning)
 
 
+def switch_advice(switch: str) -> str:
+    """The end of a warning that the media is not as it is displayed."""
+    return f"use Decode({switch}=True), Decode.as_displayed() or --as-displayed"
+
+
 class Still(ABC):
     label: str
     description: Description

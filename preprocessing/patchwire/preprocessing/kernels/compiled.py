@@ -1,5 +1,6 @@
 """The C kernels. Importing this fails where the extension was not built."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,8 @@ _MAX_KEPT_SIZE = 16384  # Weights take about 100 bytes a line.
 
 
 class CompiledKernels:
+    bytes_per_line = 200
+
     def __init__(self, isa: int, name: str) -> None:
         self._isa, self.name, self.is_vector = isa, name, name != "portable"
 
@@ -42,6 +45,9 @@ class CompiledKernels:
 
     def flatten(self, samples: NDArray[np.uint8], target: Pixels, colours: bytes) -> None:
         _native.flatten(samples, target, colours, self._isa)
+
+    def tone_map(self, planes: Sequence[NDArray[Any]], target: Pixels, tables: NDArray[np.void]) -> None:
+        _native.tone_map(tuple(planes), target, tables, self._isa)
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         if source.strides[1] == 3:

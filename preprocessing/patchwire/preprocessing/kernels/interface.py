@@ -1,5 +1,6 @@
 """What a set of kernels does, and the descriptions they work from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -75,10 +76,39 @@ class Conversion:
     """[2, 3]: slopes and offsets, which a kernel may use once it has checked them against the table."""
 
 
+SIGNALS, _BUCKETS, _FIRST_BUCKET, _BUCKET_SHIFT = 4096, 24 << 8, (127 - 16) << 8, 15
+TONE_MAP = np.dtype(
+    [
+        ("to_signal", np.float32, (3, 4)),
+        ("light", np.float32, SIGNALS),
+        ("to_luminance", np.float32, 3),
+        ("scene_gain", np.float32, _BUCKETS),
+        ("to_srgb", np.float32, (3, 3)),
+        ("peak_gain", np.float32, _BUCKETS),
+        ("levels", np.uint8, _BUCKETS),
+    ]
+)
+"""The steps from a pixel's samples to sRGB, in order. The samples and a 1 give each channel's place in `light`. That
+gains by its luminance, changes primaries, gains by its brightest channel, and becomes a level. The last three tables
+are read by `bucket_of`."""
+
+
+def bucket_of(light: NDArray[np.float32]) -> NDArray[np.int32]:
+    """A float's exponent and top 8 bits, so that the steps are under 0.4% from 2⁻¹⁶ to 2⁸."""
+    return ((light.view(np.int32) >> _BUCKET_SHIFT) - _FIRST_BUCKET).clip(0, _BUCKETS - 1)
+
+
+def bucket_middles() -> NDArray[np.float64]:
+    halves = 2 * np.arange(_FIRST_BUCKET, _FIRST_BUCKET + _BUCKETS, dtype=np.int32) + 1
+    return (halves << _BUCKET_SHIFT - 1).view(np.float32).astype(np.float64)
+
+
 class Kernels(Protocol):
     name: str
     is_vector: bool
     """Whether laying a view out costs about as little as copying the tensor would."""
+    bytes_per_line: int
+    """The most that a resize takes for each row or column that it reads or writes, beside the pixels."""
 
     def reads(self, step: Pass) -> tuple[int, int]:
         """The start and length of the source lines that `resize` must be given."""
@@ -112,6 +142,12 @@ class Kernels(Protocol):
 
         One channel is indices into `colours`, a palette of 256. Two and four are grey and RGB with alpha, which is
         composited on the one colour in `colours`, or dropped if that is empty.
+        """
+
+    def tone_map(self, planes: Sequence[NDArray[Any]], target: Pixels, tables: NDArray[np.void]) -> None:
+        """Brings three planes of uint8 or uint16 to sRGB, by one `TONE_MAP`.
+
+        A plane may have a half or a quarter of the rows or columns, rounded up, and its samples are then repeated.
         """
 
     def copy(self, source: Pixels, target: Pixels) -> None:

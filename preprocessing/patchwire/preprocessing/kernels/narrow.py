@@ -1,4 +1,7 @@
-"""One pass of torchvision's resize of a uint8 tensor, in NumPy: Pillow's filters, with weights of 16 bits."""
+"""One pass of torchvision's resize of a uint8 tensor, in NumPy: Pillow's filters, with weights of 16 bits.
+
+With 22 bits it is Pillow's own, for a crop of a line so long that Pillow could not hold the whole of it.
+"""
 
 import math
 from functools import lru_cache
@@ -29,7 +32,7 @@ def resize(source: Pixels, target: Pixels, step: Pass) -> None:
 def _bits(step: Pass) -> int:
     """As many as let the axis's largest weight fit in 16, whatever a crop will keep."""
     bits, block = _MOST_BITS, max(1, _BLOCK_TAPS * min(step.new_size, step.old_size) // step.old_size)
-    for start in range(0, step.new_size, block):
+    for start in range(0, step.new_size if step.is_narrow else 0, block):
         largest = _shares(step, start, min(block, step.new_size - start))[1].max()
         while 0.5 + largest * (1 << bits) >= 1 << 15:
             bits -= 1
@@ -40,7 +43,8 @@ def _bits(step: Pass) -> int:
 
 def _shares(step: Pass, start: int, length: int) -> tuple[NDArray[np.int64], _Floats]:
     """Each output's first source line, and the shares of the lines from there."""
-    scale = step.old_size / step.new_size
+    # Pillow holds the source's extent as a float.
+    scale = (step.old_size if step.is_narrow else float(np.float32(step.old_size))) / step.new_size
     stretch = max(scale, 1.0)
     radius = _RADII[step.filter] * stretch
     centres = (np.arange(start, start + length)[:, None] + 0.5) * scale

@@ -1,6 +1,8 @@
 """The kernels in Pillow and NumPy: what runs without the C extension, and the oracle for its tests."""
 
+import itertools
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,23 +10,25 @@ from numpy.typing import NDArray
 
 from patchwire.internal.arrays import slices
 from patchwire.preprocessing.kernels import floats, narrow
-from patchwire.preprocessing.kernels.interface import Blends, Conversion, Pass, Pixels, Ycbcr
+from patchwire.preprocessing.kernels.interface import Blends, Conversion, Pass, Pixels, Ycbcr, bucket_of
 
 _PADDING = 256
 _LAST_PNG_FILTER = 4
 _STRIP_PIXELS = 1 << 24
 _SLICE_VALUES = 1 << 16
+_MAX_DROPPED_LINES = 1 << 15
 
 
 class PlainKernels:
     name = "plain"
     is_vector = False
+    bytes_per_line = 400
 
     def reads(self, step: Pass) -> tuple[int, int]:
         return 0, step.old_size
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
-        if step.is_narrow:
+        if step.is_narrow or step.new_size - step.length > max(_MAX_DROPPED_LINES, step.old_size):
             narrow.resize(source, target, step)
             return
         from PIL import Image  # The SDK alone has no Pillow, and uses the other kernels.
@@ -98,6 +102,30 @@ class PlainKernels:
         if colours and samples[..., -1].min() < 255:
             flat = Image.composite(flat, Image.new("RGB", image.size, tuple(colours)), image.getchannel("A"))
         target[...] = np.asarray(flat)
+
+    def tone_map(self, planes: Sequence[NDArray[Any]], target: Pixels, tables: NDArray[np.void]) -> None:
+        (tables,), (height, width) = tables, target.shape[:2]
+
+        def mixed(weights: NDArray[np.float32], values: Sequence[NDArray[Any]]) -> Any:
+            return weights[0] * values[0] + weights[1] * values[1] + weights[2] * values[2]
+
+        def repeated(plane: NDArray[Any], axis: int, start: int, length: int) -> NDArray[Any]:
+            shift = next(each for each in range(3) if -(-target.shape[axis] >> each) == plane.shape[axis])
+            return np.arange(start, min(start + length, target.shape[axis])) >> shift
+
+        columns = min(width, _SLICE_VALUES)
+        rows = _SLICE_VALUES // columns
+        for top, left in itertools.product(range(0, height, rows), range(0, width, columns)):
+            samples = [
+                plane[repeated(plane, 0, top, rows)][:, repeated(plane, 1, left, columns)].astype(np.float32)
+                for plane in planes
+            ]
+            signals = (mixed(weights, samples) + weights[3] for weights in tables["to_signal"])
+            light = [tables["light"].take(signal.astype(np.int32), mode="clip") for signal in signals]
+            gains = tables["scene_gain"].take(bucket_of(mixed(tables["to_luminance"], light)))
+            srgb = np.array([mixed(weights, light) * gains for weights in tables["to_srgb"]])
+            srgb *= tables["peak_gain"].take(bucket_of(srgb.max(0)))
+            target[top : top + rows, left : left + columns] = np.moveaxis(tables["levels"].take(bucket_of(srgb)), 0, -1)
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         target[...] = source

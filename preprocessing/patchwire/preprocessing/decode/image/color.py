@@ -8,7 +8,9 @@ from PIL import Image
 
 from patchwire.internal import buffers
 from patchwire.preprocessing import kernels as _kernels
-from patchwire.preprocessing.decode.source import Description
+from patchwire.preprocessing.decode.image.tags import Tags
+from patchwire.preprocessing.decode.source import Description, switch_advice
+from patchwire.preprocessing.decode.tone import Coding, Colours
 from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import Decode
 
@@ -17,27 +19,36 @@ _WHITE_IS_ZERO, _SIGNED = 0, 2
 _STRIP_PIXELS = 1 << 16
 
 
-def describe(image: Image.Image, rules: Decode, description: Description, bit_depth: int) -> None:
-    """Says from the header what `to_rgb` will do."""
+def describe(image: Image.Image, rules: Decode, description: Description, bit_depth: int, tags: Tags) -> Colours | None:
+    """Says from the header what `to_rgb` will do, and gives the colours that it is to map, if any."""
     if _grey_bits(image) and not rules.scale_16_bit:
         description.steps.append(f"clipped {bit_depth}-bit samples to 8 bits")
     elif image.mode in ("I", "F") and not _grey_bits(image):
         description.warn("32-bit samples have no set range, and are clipped to 0-255: save 8 or 16 bits")
     elif bit_depth > 8:
         description.steps.append(f"scaled {bit_depth}-bit samples to 8 bits")
-    if rules.convert_icc and image.info.get("icc_profile"):
+    is_mapped = tags.colours.describe("the picture", rules, description)
+    if rules.convert_icc and image.info.get("icc_profile") and not is_mapped:
         description.steps.append("converted from its ICC profile to sRGB")
+    elif tags.has_wide_profile:
+        fault = "the picture's ICC profile has a wide gamut and is not converted, so its colours will look dull"
+        description.warn(f"{fault}: {switch_advice('convert_icc')}")
     if image.has_transparency_data:
         composited = f"composited transparency on {rules.background or 'white'}"
         description.steps.append(composited if rules.composite_transparency else "dropped transparency")
+    return tags.colours if is_mapped else None
 
 
 def to_rgb(
-    image: Image.Image, rules: Decode, description: Description, keyed: NDArray[np.bool_] | None = None
+    image: Image.Image,
+    rules: Decode,
+    description: Description,
+    keyed: NDArray[np.bool_] | None = None,
+    mapped: Colours | None = None,
 ) -> Pixels:
     """`keyed` marks the transparent pixels of a picture that has a colour key."""
     profile, alpha = image.info.get("icc_profile"), None
-    is_simple = "transparency" not in image.info and not (rules.convert_icc and profile)
+    is_simple = "transparency" not in image.info and not (rules.convert_icc and profile) and mapped is None
     is_worth_strips = image.mode == "RGBA" or (image.mode == "RGB" and image.width * image.height > _STRIP_PIXELS)
     if is_simple and is_worth_strips and _kernels.selected().name != "plain":
         return _flattened(image, background(rules) if image.mode == "RGBA" else b"")
@@ -48,7 +59,13 @@ def to_rgb(
 
     if rules.scale_16_bit and (bits := _grey_bits(image)):
         image = _scaled_to_8_bits(image, bits)
-    if rules.convert_icc and profile:
+    if mapped is not None:
+        stored = _flattened(image, b"") if image.mode in ("RGB", "RGBA") else np.asarray(_opaque(image, "RGB"))
+        pixels = mapped.to_srgb([*np.moveaxis(stored, 2, 0)], Coding())
+        if alpha is None:
+            return pixels
+        image = Image.fromarray(pixels)
+    elif rules.convert_icc and profile:
         image = _to_srgb(image, profile, description)
     image = _opaque(image, "RGB")
     if alpha is not None and alpha.getextrema() != (255, 255):

@@ -9,11 +9,11 @@ from contextlib import contextmanager, nullcontext
 import PIL.ImageFile
 from PIL import ExifTags, Image
 from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngImageFile
 
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing.decode.image import color, heic, jpeg, png
+from patchwire.preprocessing.decode import geometry
+from patchwire.preprocessing.decode.image import color, deep, heic, jpeg, png, tags
 from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation, Replan, Still
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.job import Job
@@ -23,7 +23,6 @@ from patchwire.recipes import Size
 # Each is built directly. Image.open would try other readers, and apply a pixel limit of its own.
 _READERS = {
     "JPEG": ("PIL.JpegImagePlugin", "JpegImageFile"),
-    "PNG": ("PIL.PngImagePlugin", "PngImageFile"),
     "WebP": ("PIL.WebPImagePlugin", "WebPImageFile"),
     "GIF": ("PIL.GifImagePlugin", "GifImageFile"),
     "BMP": ("PIL.BmpImagePlugin", "BmpImageFile"),
@@ -31,11 +30,21 @@ _READERS = {
     "AVIF": ("PIL.AvifImagePlugin", "AvifImageFile"),
     "HEIC": ("pillow_heif", "HeifImageFile"),
 }
-_ANIMATED = ("GIF", "PNG", "WebP", "AVIF")
+_OWN_READERS = {
+    "PNG": (f"{__package__}.png", "PngFile"),
+    "JPEG 2000": (f"{__package__}.jpeg2000", "Jpeg2000File"),
+    "JPEG XL": (f"{__package__}.jpeg_xl", "JpegXlFile"),
+}
+"""These take the payload, and not a file."""
+_READ_WHOLE = ("WebP", "AVIF", "HEIC", "JPEG XL")
+_MAX_UNCOUNTED_BYTES = 8 << 20
+_ANIMATED = ("GIF", "PNG", "WebP", "AVIF", "JPEG XL")
 _TURNED_BY_READER = ("TIFF", "HEIC")
+_AS_STORED = geometry.Geometry(UPRIGHT)
 _420 = [(2, 2), (1, 1), (1, 1)]
 _PILLOW_BYTES_PER_PIXEL = 20
 """Four for its own image, and as many again for each conversion, mask and copy on the way to an array."""
+_PILLOW_BYTES_PER_ROW = 32  # Each of those has a pointer to every row.
 _lenient_pillow = threading.Lock()
 
 
@@ -43,6 +52,8 @@ class ImageFile(Still):
     def __init__(self, source: Payload, format: str, job: Job) -> None:
         self.label, self.source, self.format = source.label, source, format
         self._rules = job.recipe.decode
+        if format in _READ_WHOLE and source.size > _MAX_UNCOUNTED_BYTES:
+            job.admit(2 * source.size, False)  # Their readers take all of the file, and may copy it, to tell its size.
         self._image = image = self.open()
         self._stored_size = Size(image.height, image.width)
         job.limits.check_pixels(self.label, self._stored_size)
@@ -50,35 +61,37 @@ class ImageFile(Still):
             jpeg.check_scans(source, job)
 
         self.description = Description(format, self._stored_size)
-        orientation = self._read_orientation()
-        self._orientation = UPRIGHT
-        if format in _TURNED_BY_READER:
-            self.description.steps += orientation.steps
-        elif self._rules.apply_orientation:
-            self._orientation = orientation
-            self.description.size = orientation.size(self._stored_size)
-            self.description.steps += orientation.steps
         with self.reading():
-            color.describe(image, self._rules, self.description, self._bit_depth())
-        self._converts_colours = self._rules.convert_icc and bool(image.info.get("icc_profile"))
+            shown = tags.read(source, format, image)
+            self._geometry = self._describe_geometry(shown)
+            self._mapped = color.describe(image, self._rules, self.description, self._bit_depth(), shown)
+        self._orientation = self._geometry.orientation
+        has_profile = bool(image.info.get("icc_profile"))
+        self._converts_colours = self._mapped is not None or (self._rules.convert_icc and has_profile)
+
+        pixels, is_turned = math.prod(self._stored_size), self._orientation is not UPRIGHT
+        self._pillow_bytes = _PILLOW_BYTES_PER_PIXEL * pixels + _PILLOW_BYTES_PER_ROW * image.height
+        self.decode_bytes = source.size + getattr(image, "decoder_bytes", 0) + self._geometry.stretch_bytes
         self._tries_turbojpeg = format == "JPEG" and image.mode != "CMYK" and jpeg.decoder_name() == "turbojpeg"
-        if self._tries_turbojpeg and self._orientation is UPRIGHT and not self._converts_colours:
+        self._tries_libdeflate = False
+        if self._converts_colours or not self._tries_turbojpeg:
+            self.decode_bytes += self._pillow_bytes + deep.BYTES_PER_PIXEL * pixels * (self._mapped is not None)
+        elif not is_turned:
             self.may_have_ycbcr = [layer[1:3] for layer in getattr(image, "layer", ())] == _420
-        per_pixel = _PILLOW_BYTES_PER_PIXEL * (self._converts_colours or not self._tries_turbojpeg)
         if self._tries_turbojpeg:
             # A turned picture is copied once, and one of many scans keeps 16-bit coefficients until the last.
-            per_pixel += 3 + 3 * (self._orientation is not UPRIGHT) + 6 * has_many_scans
-        self.decode_bytes = source.size + per_pixel * math.prod(self._stored_size)
-        self._tries_libdeflate = False
-        if isinstance(image, PngImageFile) and (fast_bytes := png.decode_bytes(source, image, self._rules)):
-            self._tries_libdeflate = True
-            self.decode_bytes = fast_bytes + 3 * (self._orientation is not UPRIGHT) * math.prod(self._stored_size)
+            self.decode_bytes += (3 + 3 * is_turned + 6 * has_many_scans) * pixels
+        if isinstance(image, png.PngFile):
+            for kind in sorted(image.doubted):
+                self.description.warn(f"the {kind} chunk has a wrong checksum, and is taken as it stands")
+            if not self._converts_colours and (fast_bytes := png.decode_bytes(source, image)):
+                self._tries_libdeflate, self.decode_bytes = True, fast_bytes + 3 * is_turned * pixels
 
     def open(self) -> PIL.ImageFile.ImageFile:
-        module, name = _READERS[self.format]
-        reader: type[PIL.ImageFile.ImageFile] = getattr(importlib.import_module(module), name)
+        module, name = _READERS.get(self.format) or _OWN_READERS[self.format]
+        reader = getattr(importlib.import_module(module), name)
         with self.reading():
-            image = reader(self.source.open())
+            image: PIL.ImageFile.ImageFile = reader(self.source.open() if self.format in _READERS else self.source)
         if self.format == "JPEG":
             # libjpeg cannot pause for more input inside an arithmetic-coded scan.
             image.decodermaxblock = self.source.size
@@ -89,8 +102,10 @@ class ImageFile(Still):
             return self.format in _ANIMATED and bool(getattr(self._image, "is_animated", False))
 
     def draft(self, least: Size) -> Size:
+        if self.format != "JPEG":
+            return self.description.size
         # Pillow picks the scale, and says None if it has been asked before.
-        is_new = self.format == "JPEG" and self._image.draft("RGB", self._orientation.size(least)[::-1])
+        is_new = self._image.draft("RGB", self._orientation.size(least)[::-1])
         if is_new and (scale := self._image.decoderconfig[0]) > 1:
             self.description.steps.insert(0, f"decoded as a draft, at 1/{scale} scale")
         return self._orientation.size(self._decoded_size)
@@ -106,25 +121,32 @@ class ImageFile(Still):
             pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None, self._decoded_size)
             if pixels is None:
                 self._tries_turbojpeg = self.may_have_ycbcr = False
-                self.decode_bytes += _PILLOW_BYTES_PER_PIXEL * math.prod(self._stored_size)
+                self.decode_bytes += self._pillow_bytes
                 raise Replan
             if not self._converts_colours:
                 return pixels if is_upright else self._orientation.view(pixels)
         if self._tries_libdeflate:
-            assert isinstance(self._image, PngImageFile)
+            assert isinstance(self._image, png.PngFile)
             is_upright = self._orientation is UPRIGHT
             pixels = png.decode(self.source, self._image, self._rules, into if is_upright else None)
             if pixels is None:
                 self._tries_libdeflate = False
-                self.decode_bytes = self.source.size + _PILLOW_BYTES_PER_PIXEL * math.prod(self._stored_size)
+                self.decode_bytes = self.source.size + self._pillow_bytes
                 raise Replan
             return pixels if is_upright else self._orientation.view(pixels)
-        if self.format == "HEIC" and not self._converts_colours:
+        if self.format == "HEIC" and not self._converts_colours and not self._geometry.stretch_bytes:
             pixels = heic.decode(self.source, self._stored_size, self._rules, into)
             if pixels is not None:
                 return pixels
-        pixels = self.decode_frame(self._image)
-        if pixels.shape[:2] != self._orientation.size(self._decoded_size):
+        if self._mapped is not None:
+            with self.reading():
+                pixels = deep.to_srgb(
+                    self.source, self.format, self._image, self._mapped, color.background(self._rules)
+                )
+            if pixels is not None:
+                return self._geometry.view(pixels)
+        size, pixels = self._decoded_size, self.decode_frame(self._image)
+        if (self._image.height, self._image.width) != size:
             raise unreadable(self.source, self.format, "its pixels and its header differ in size")
         return pixels
 
@@ -140,7 +162,7 @@ class ImageFile(Still):
             keyed = None
             if self.format == "PNG" and self._rules.composite_transparency:
                 keyed = png.keyed_pixels(self.source, image)
-            return self._orientation.view(color.to_rgb(image, self._rules, self.description, keyed))
+            return self._geometry.view(color.to_rgb(image, self._rules, self.description, keyed, self._mapped))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -167,13 +189,23 @@ class ImageFile(Still):
             )
         return unreadable(self.source, self.format, cause, truncated="truncated" in cause.lower())
 
+    def _describe_geometry(self, shown: tags.Tags) -> geometry.Geometry:
+        orientation = self._read_orientation()
+        if self.format in _TURNED_BY_READER:
+            self.description.steps += orientation.steps
+        if self.format in _TURNED_BY_READER or not self._rules.apply_orientation:
+            orientation = UPRIGHT
+        if orientation is UPRIGHT and shown.crop is None and shown.pixel_aspect_ratio == 1:
+            return _AS_STORED
+        return geometry.describe(
+            "the picture", self._rules, self.description, orientation, shown.crop, shown.pixel_aspect_ratio
+        )
+
     def _read_orientation(self) -> Orientation:
         image = self._image
         if self.format == "HEIC":
             return Orientation.from_exif(image.info.get("original_orientation"))
         try:
-            if self.format == "PNG":
-                png.read_late_metadata(self.source, image)
             # Not image.getexif(), which decodes a PNG.
             return Orientation.from_exif(Image.Image.getexif(image).get(ExifTags.Base.Orientation))
         except Exception:
@@ -181,8 +213,6 @@ class ImageFile(Still):
             return UPRIGHT
 
     def _bit_depth(self) -> int:
-        if self.format == "PNG":
-            return png.bit_depth(self.source)
         if self.format == "TIFF":
             return color.tiff_bit_depth(self._image)
         return int(self._image.info.get("bit_depth", 8))

@@ -1,9 +1,11 @@
 """The fast way to decode a PNG, which leaves whatever it doubts to Pillow, and what Pillow's reader leaves out."""
 
 import struct
+import zlib
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +16,15 @@ from patchwire.internal.inputs import Payload
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.image import color
 from patchwire.preprocessing.decode.source import Description
+from patchwire.preprocessing.decode.tone import Colours
 from patchwire.preprocessing.kernels.interface import Pixels
 from patchwire.recipes import Decode, Size
 
-_BIT_DEPTH_OFFSET = 24
+_BIT_DEPTH_OFFSET, _HEADER_BYTES = 24, 33
 _ORIENTATION_KEYWORDS = (b"Raw profile type exif\0", b"XML:com.adobe.xmp\0", b"exif\0")
+_FOR_PILLOW = (b"tRNS", b"acTL", b"fcTL", b"fdAT")
+"""The optional chunks that it needs."""
+_MAX_METADATA_BYTES = 16 << 20
 _CHANNELS = {"L": 1, "P": 1, "LA": 2, "RGB": 3, "RGBA": 4}
 """By Pillow's raw mode, which has a suffix for every depth but 8."""
 _MIN_PIXELS = 1 << 10  # Pillow is done with an icon sooner.
@@ -27,18 +33,94 @@ _EVERY_INDEX = bytes(range(256))
 _GREYS = bytes(sorted(3 * _EVERY_INDEX))
 
 
-def decode_bytes(source: Payload, image: PngImagePlugin.PngImageFile, rules: Decode) -> int:
+class _Chunks(PngImagePlugin.PngStream):
+    """Passes over metadata, for which Pillow would refuse the picture if it were large or faulty."""
+
+    fp: IO[bytes]
+
+    def call(self, cid: bytes, pos: int, length: int) -> bytes:
+        if not cid[:1].islower() or cid in _FOR_PILLOW:
+            return super().call(cid, pos, length)
+        self.fp.seek(pos + length - 1)
+        if not self.fp.read(1):
+            raise OSError("it is truncated")
+        return b""
+
+    def crc(self, cid: bytes, data: bytes) -> None:
+        (self.crc_skip if cid[:1].islower() else super().crc)(cid, data)
+
+
+class PngFile(PngImagePlugin.PngImageFile):
+    """Reads only the metadata that bears on the pixels, from before them or after."""
+
+    def __init__(self, source: Payload) -> None:
+        self._source, self._room_bytes = source, _MAX_METADATA_BYTES
+        self.doubted: set[str] = set()
+        """The chunks that are used although their checksums are wrong."""
+        super().__init__(source.open())
+        self.info["bit_depth"] = source.read(_BIT_DEPTH_OFFSET, 1)[0]
+        for kind, offset, length in _chunks(source):
+            is_text = kind in (b"tEXt", b"zTXt", b"iTXt")
+            if is_text and bytes(source.read(offset, min(length, 32))).startswith(_ORIENTATION_KEYWORDS):
+                self._read_text(kind, self._read(offset, length))
+            elif kind == b"iCCP":
+                self.info["icc_profile"] = self._inflated(self._read(offset, length).partition(b"\0")[2][1:])
+            elif kind in (b"eXIf", b"tRNS", b"cICP", b"cLLI"):
+                self._read_checked(kind, offset, length)
+
+    @property
+    def png(self) -> PngImagePlugin.PngStream | None:
+        return self._chunks
+
+    @png.setter
+    def png(self, chunks: PngImagePlugin.PngStream | None) -> None:
+        """Pillow has no other way to be given a reader of chunks."""
+        self._chunks = None if chunks is None or chunks.fp is None else _Chunks(chunks.fp)
+
+    def _read_checked(self, kind: bytes, offset: int, length: int) -> None:
+        data, colours = self._read(offset, length), self.info.get("colours", Colours())
+        if len(data) == length and zlib.crc32(kind + data).to_bytes(4) != self._source.read(offset + length, 4):
+            self.doubted.add(kind.decode())
+        if kind == b"eXIf":
+            self.info["exif"] = b"Exif\0\0" + data
+        elif kind == b"cICP":
+            self.info["colours"] = Colours(*data[:2])._replace(peak_nits=colours.peak_nits)
+        elif kind == b"cLLI":
+            self.info["colours"] = colours._replace(peak_nits=int.from_bytes(data[:4]) / 10_000)
+
+    def _read_text(self, kind: bytes, data: bytes) -> None:
+        keyword, _, text = data.partition(b"\0")
+        if kind == b"zTXt":
+            text = self._inflated(text[1:])
+        elif kind == b"iTXt":
+            is_compressed, text = text[:1] != b"\0", text[2:].split(b"\0", 2)[-1]
+            text = self._inflated(text) if is_compressed else text
+        if text:
+            self.info[keyword.decode()] = text if keyword == b"exif" else text.decode("latin-1")
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return self._counted(bytes(self._source.read(offset, min(length, self._room_bytes))))
+
+    def _inflated(self, data: bytes) -> bytes:
+        """As much as there is room for, since an orientation comes early in its text."""
+        try:
+            return self._counted(zlib.decompressobj().decompress(data, self._room_bytes or 1))
+        except zlib.error:
+            return b""
+
+    def _counted(self, data: bytes) -> bytes:
+        self._room_bytes = max(0, self._room_bytes - len(data))
+        return data
+
+
+def decode_bytes(source: Payload, image: PngImagePlugin.PngImageFile) -> int:
     """The memory that `decode` takes, or 0 if the header shows that the file is for Pillow."""
     if image.height * image.width < _MIN_PIXELS or not _has_libdeflate() or _kernels.selected().name == "plain":
         return 0
     if len(image.tile) != 1 or image.tile[0].args not in _CHANNELS or image.custom_mimetype:  # That marks an APNG.
         return 0
     has_colour_key = image.mode != "P" and "transparency" in image.info
-    if (
-        has_colour_key
-        or image.info.keys() & {"interlace", "bbox"}
-        or (rules.convert_icc and "icc_profile" in image.info)
-    ):
+    if has_colour_key or image.info.keys() & {"interlace", "bbox"}:
         return 0
     inflated = image.height * (1 + image.width * _CHANNELS[image.mode])
     if inflated > _MAX_INFLATED_BYTES:
@@ -69,20 +151,12 @@ def decode(source: Payload, image: PngImagePlugin.PngImageFile, rules: Decode, i
     return target
 
 
-def bit_depth(source: Payload) -> int:
-    return source.read(_BIT_DEPTH_OFFSET, 1)[0]
-
-
-def read_late_metadata(source: Payload, image: Image.Image) -> None:
-    """Adds to `image.info` the EXIF and XMP that follow the pixels, without decoding those."""
-    with source.open() as file:
-        reader = PngImagePlugin.PngStream(file)
-        for kind, offset, length in _chunks(source):
-            is_text = kind in (b"tEXt", b"zTXt", b"iTXt")
-            if kind == b"eXIf" or (is_text and bytes(source.read(offset, 32)).startswith(_ORIENTATION_KEYWORDS)):
-                file.seek(offset)
-                reader.call(kind, offset, length)
-        image.info.update(reader.im_info)
+def without_metadata(source: Payload, image: PngImagePlugin.PngImageFile) -> bytes:
+    """For another decoder, which would inflate it without limit, and which reads no checksum."""
+    stream = _pixel_stream(source, image)
+    return b"".join(
+        [source.read(0, _HEADER_BYTES), len(stream).to_bytes(4), b"IDAT", stream, bytes(8), b"IEND", bytes(4)]
+    )
 
 
 def keyed_pixels(source: Payload, image: Image.Image) -> NDArray[np.bool_] | None:
@@ -90,7 +164,7 @@ def keyed_pixels(source: Payload, image: Image.Image) -> NDArray[np.bool_] | Non
     if "transparency" not in image.info or image.mode == "P":
         return None
     offset = next(offset for kind, offset, _ in _chunks(source) if kind == b"tRNS")
-    depth = bit_depth(source)
+    depth = image.info["bit_depth"]
     key = np.frombuffer(source.read(offset, 6 if image.mode == "RGB" else 2), ">u2") & ((1 << depth) - 1)
     samples = np.asarray(image.convert("L") if image.mode == "1" else image)
     if depth < 8:
@@ -124,25 +198,16 @@ def _pixel_stream(source: Payload, image: PngImagePlugin.PngImageFile) -> bytear
     while kind == b"IDAT":
         stream += whole.read(offset, length)
         kind, offset, length = next(chunks)
-    if kind == b"IEND":
-        return stream
-    with whole.open() as file:
-        reader = PngImagePlugin.PngStream(file)
-        assert image.png is not None
-        reader.text_memory = image.png.text_memory
-        while kind in (b"tEXt", b"zTXt", b"iTXt", b"eXIf", b"tIME"):
-            if kind != b"tIME":
-                file.seek(offset)
-                reader.call(kind, offset, length)
-            kind, offset, length = next(chunks)
-    if kind != b"IEND" or reader.im_info.keys() & {"transparency", "icc_profile"}:
+    while kind.isalpha() and kind[:1].islower() and kind not in _FOR_PILLOW:
+        kind, offset, length = next(chunks)
+    if kind != b"IEND":
         raise ValueError("a chunk after the pixels may change them")
     return stream
 
 
 def _low_bytes(source: Payload, frame: int) -> NDArray[np.uint8]:
     # Pillow keeps the high byte of 16-bit colour. Told that the order is the other, it keeps the low one.
-    image = PngImagePlugin.PngImageFile(source.open())
+    image = PngFile(source)
     assert image.png is not None
     image.png.im_rawmode = "RGB;16L"
     image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]

@@ -45,7 +45,8 @@ class Video(Clip):
             if not first_frames:
                 container = formats.container_format(source) or track.codec_name
                 raise unreadable(source, container, "it has no frame that decodes")
-            self.description, self._orientation = describe(track, first_frames[0], job.recipe.decode)
+            self.description, self._display = describe(source, track, first_frames[0], job.recipe.decode)
+            self.decode_bytes += self._display.geometry.stretch_bytes
             cut_short = is_cut_short(source, track.container_name)
             if cut_short or track.is_damaged:
                 self.description.warn(_CUT_SHORT if cut_short else _DAMAGED)
@@ -122,14 +123,14 @@ class Video(Clip):
 
     def _convert(self, index: int, seconds: float, frame: av.VideoFrame) -> Frame:
         self._job.limits.check_pixels(f"frame {index} of {self.label}", Size(frame.height, frame.width))
-        if self._orientation.size(Size(frame.height, frame.width)) != self.description.size:
+        if (frame.height, frame.width) != self._display.stored_size:
             self.description.warn("the video changes size, so later frames are scaled to the size of the first")
         try:
-            pixels = self._converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+            pixels = self._display.to_rgb(frame, self._converter)
         except av.FFmpegError as error:
             raise InvalidArgument(
                 f"{self.label} has {frame.format.name} frames in a colour space that FFmpeg cannot convert to RGB "
                 f"({error.strerror}): encode it again as BT.709",
                 "UNSUPPORTED_FORMAT",
             ) from None
-        return Frame(index, seconds, self._orientation.view(pixels.view(np.uint8)))
+        return Frame(index, seconds, self._display.geometry.view(pixels))

@@ -5,28 +5,18 @@ import struct
 
 import av
 
+from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation
+from patchwire.preprocessing.decode.video.display import Display
 from patchwire.preprocessing.decode.video.track import Track
 from patchwire.recipes import Decode, Size
 
-_HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
-_WIDE_PRIMARIES = {8: "film", 9: "BT.2020", 10: "XYZ", 11: "DCI-P3", 12: "Display P3"}
 
-
-def describe(track: Track, frame: av.VideoFrame, rules: Decode) -> tuple[Description, Orientation]:
+def describe(source: Payload, track: Track, frame: av.VideoFrame, rules: Decode) -> tuple[Description, Display]:
     description = Description(f"{track.codec_name} in {track.container_name}", Size(frame.height, frame.width))
     description.steps.append(f"converted {frame.format.name} to 8-bit RGB")
-    if transfer := _HDR_TRANSFERS.get(frame.color_trc):
-        description.warn(f"the video is HDR ({transfer}) and is not tone-mapped, so its colours will look flat")
-    elif primaries := _WIDE_PRIMARIES.get(frame.color_primaries):
-        description.warn(f"the video has a wide gamut ({primaries}) and is not converted, so it will look pale")
-
     orientation = _orientation(frame, description) if rules.apply_orientation else UPRIGHT
-    description.size = orientation.size(description.size)
-    description.steps += orientation.steps
-    ratio = track.stream.sample_aspect_ratio or 1
-    description.pixel_aspect_ratio = float(1 / ratio if orientation.swap_axes else ratio)
-    return description, orientation
+    return description, Display(source, track, frame, orientation, rules, description)
 
 
 def _orientation(frame: av.VideoFrame, description: Description) -> Orientation:

@@ -1,0 +1,53 @@
+"""What Pillow's reader of JPEG 2000 leaves out: the profile, the bit depth, and the memory that a decode takes."""
+
+import struct
+
+from PIL import Jpeg2KImagePlugin
+
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode.boxes import Box
+
+_START, _END, _CODING_STYLE, _FIRST_TILE = b"\xff\x4f\xff\x51", b"\xff\xd9", b"\xff\x52", b"\xff\x90"
+_MAX_PROFILE_BYTES = 16 << 20
+_TILE_BYTES, _TILE_COMPONENT_BYTES, _BLOCK_BYTES, _SAMPLE_BYTES = 10_000, 1200, 1000, 8
+"""About what OpenJPEG keeps for each. A header of a hundred bytes can ask for 65,535 tiles, or blocks of one pixel."""
+
+
+class Jpeg2000File(Jpeg2KImagePlugin.Jpeg2KImageFile):
+    def __init__(self, source: Payload) -> None:
+        super().__init__(source.open())
+        stream = whole = Box.whole(source)
+        if self.codec == "jp2":
+            stream, colours = whole.find(b"jp2c"), whole.find(b"jp2h", b"colr")
+            if colours.read(1) in (b"\2", b"\3"):
+                self.info["icc_profile"] = colours.read(_MAX_PROFILE_BYTES)[3:]
+        # OpenJPEG leaves the tiles blank that a file lacks altogether.
+        if _END not in bytes(source.read(max(stream.start, stream.end - 64), min(64, stream.end - stream.start))):
+            raise OSError("its codestream is truncated")
+        header = stream.read()
+        right, bottom, left, top, tile_width, tile_height, tile_left, tile_top, components, depth = struct.unpack_from(
+            ">8IHB", header, 8
+        )
+        if not header.startswith(_START) or (right - left, bottom - top) != self.size or not tile_width * tile_height:
+            raise OSError("its headers disagree")
+        self.info["bit_depth"] = depth % 128 + 1
+        tiles = -((tile_left - right) // tile_width) * -((tile_top - bottom) // tile_height)
+        samples = components * min(tile_width, self.width) * min(tile_height, self.height)
+        self.decoder_bytes = (
+            source.size
+            + tiles * (_TILE_BYTES + components * _TILE_COMPONENT_BYTES)
+            + samples * _SAMPLE_BYTES
+            + samples * _BLOCK_BYTES // _block_samples(header)
+        )
+
+
+def _block_samples(header: bytes) -> int:
+    """In a code block of the finest level, which has most of them. A block is at most a quarter of its precinct."""
+    at = 2
+    while (marker := header[at : at + 2]) not in (_CODING_STYLE, _FIRST_TILE, b""):
+        at += 2 + int.from_bytes(header[at + 2 : at + 4])
+    if marker != _CODING_STYLE:
+        raise OSError("it has no coding style")
+    style, levels, across, down = struct.unpack_from(">B4x3B", header, at + 4)
+    precinct = header[at + 14 + levels] if style & 1 else 0xFF
+    return 1 << max(0, min(across + 2, precinct % 16 - 1)) + max(0, min(down + 2, precinct // 16 - 1))

@@ -1,0 +1,143 @@
+"""A video as a player shows it, as far as the recipe asks: its colours, its container's crop and its pixels' shape."""
+
+import re
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode import geometry
+from patchwire.preprocessing.decode.boxes import Box
+from patchwire.preprocessing.decode.geometry import Crop
+from patchwire.preprocessing.decode.source import Description, Orientation
+from patchwire.preprocessing.decode.tone import LUMAS, Coding, Colours
+from patchwire.preprocessing.decode.video.track import Track
+from patchwire.preprocessing.kernels.interface import Pixels
+from patchwire.recipes import Decode, Size
+
+_BT709, _UNSPECIFIED, _BT601, _BT2020, _FULL_RANGE, _HD_LINES = 1, 2, 6, 9, 2, 720
+_PLANAR = re.compile(r"yuv[aj]?4\d\dp(\d+le)?")
+
+_SAMPLE_ENTRY_BYTES = 78
+_SEGMENT, _TRACKS, _TRACK, _TRACK_TYPE, _VIDEO, _CLUSTER = 0x18538067, 0x1654AE6B, 0xAE, 0x83, 0xE0, 0x1F43B675
+_HEIGHT, _WIDTH, _TOP, _LEFT, _BOTTOM, _RIGHT = 0xBA, 0xB0, 0x54BB, 0x54CC, 0x54AA, 0x54DD
+_MAX_ELEMENTS = 1000
+
+
+class Display:
+    """Completes `description`, which has the size stored, from the first frame."""
+
+    def __init__(
+        self,
+        source: Payload,
+        track: Track,
+        frame: av.VideoFrame,
+        orientation: Orientation,
+        rules: Decode,
+        description: Description,
+    ) -> None:
+        self._rules, self._peak_nits, self.stored_size = rules, _peak_nits(frame), description.size
+        if not self._colours(frame).describe("the video", rules, description) and self._assumes_bt709(frame):
+            description.steps.append("took the untagged colours for BT.709")
+        crop, ratio = None, float(track.stream.sample_aspect_ratio or 1)
+        if track.container_name == "MP4":
+            crop = _clean_aperture(source, track, description.size)
+        elif track.container_name == "Matroska":
+            crop = _pixel_crop(source, track, description.size)
+        self.geometry = geometry.describe("the video", rules, description, orientation, crop, ratio)
+
+    def to_rgb(self, frame: av.VideoFrame, converter: VideoReformatter) -> Pixels:
+        """As stored, for `geometry` to crop and turn."""
+        if self._rules.tone_map and (colours := self._colours(frame)).is_beyond_srgb:
+            return colours.to_srgb(*self._planes(frame, converter))
+        matrix = _BT709 if self._assumes_bt709(frame) else None
+        pixels = converter.reformat(frame, format="rgb24", src_colorspace=matrix, threads=1).to_ndarray()
+        return pixels.view(np.uint8)
+
+    def _colours(self, frame: av.VideoFrame) -> Colours:
+        return Colours(frame.color_primaries, frame.color_trc, self._peak_nits)
+
+    def _assumes_bt709(self, frame: av.VideoFrame) -> bool:
+        is_untagged = self._rules.assume_bt709 and frame.colorspace == _UNSPECIFIED
+        return is_untagged and self.stored_size.height >= _HD_LINES and not frame.format.is_rgb
+
+    def _planes(self, frame: av.VideoFrame, converter: VideoReformatter) -> tuple[list[NDArray[Any]], Coding]:
+        """The decoder's own where they will do, since FFmpeg takes longer to make deep RGB than the mapping does."""
+        matrix = frame.colorspace
+        if matrix == _UNSPECIFIED:
+            is_ultra_hd = frame.color_primaries == _BT2020 or self._colours(frame).is_hdr
+            matrix = _BT2020 if is_ultra_hd else _BT709 if self._assumes_bt709(frame) else _BT601
+        if matrix not in LUMAS or not _PLANAR.fullmatch(frame.format.name):
+            given = matrix if frame.colorspace == _UNSPECIFIED and matrix != _BT601 else None
+            rgb = converter.reformat(frame, format="rgb48le", src_colorspace=given, threads=1).to_ndarray()
+            return [*np.moveaxis(rgb, 2, 0)], Coding(16)
+        bits = frame.format.components[0].bits
+        sample = np.dtype(np.uint16 if bits > 8 else np.uint8)
+        planes: list[NDArray[Any]] = [
+            np.ndarray((plane.height, plane.width), sample, memoryview(plane), 0, (plane.line_size, sample.itemsize))
+            for plane in frame.planes[:3]
+        ]
+        return planes, Coding(bits, frame.color_range == _FULL_RANGE or "j" in frame.format.name, LUMAS[matrix])
+
+
+def _peak_nits(frame: av.VideoFrame) -> float:
+    """The content's brightest light, else that of the display which it was graded on, else 0."""
+    levels, display = (frame.side_data.get(name) for name in ("CONTENT_LIGHT_LEVEL", "MASTERING_DISPLAY_METADATA"))
+    if levels is not None and (nits := struct.unpack_from("I", bytes(levels))[0]):
+        return float(nits)
+    if display is None:
+        return 0.0
+    # Its primaries, its white and its least light come first, in nine fractions.
+    numerator, denominator, is_stated = struct.unpack_from("72x2i4xi", bytes(display))
+    return float(numerator / denominator) if is_stated and denominator else 0.0
+
+
+def _clean_aperture(source: Payload, track: Track, whole: Size) -> Crop | None:
+    """FFmpeg reads a container's crop, but PyAV does not pass it on."""
+    for box in Box.whole(source).find(b"moov").children():
+        header = box.find(b"tkhd").read(24) if box.kind == b"trak" else b""
+        if header and int.from_bytes(header[20:24] if header[0] else header[12:16]) == track.stream.id:
+            for entry in box.find(b"mdia", b"minf", b"stbl", b"stsd").children(skipped_bytes=8):
+                return Crop.from_clean_aperture(entry.find(b"clap", skipped_bytes=_SAMPLE_ENTRY_BYTES).read(32), whole)
+    return None
+
+
+def _pixel_crop(source: Payload, track: Track, whole: Size) -> Crop | None:
+    def inside(parent: Box, wanted: int) -> Iterator[Box]:
+        return (element for kind, element in _elements(parent) if kind == wanted)
+
+    def numbers(parent: Box) -> dict[int, int]:
+        return {kind: int.from_bytes(element.read(8)) for kind, element in _elements(parent)}
+
+    nothing, place = Box(source, 0, 0), [*track.stream.container.streams.video].index(track.stream)
+    tracks = next(inside(next(inside(Box.whole(source), _SEGMENT), nothing), _TRACKS), nothing)
+    videos = [entry for entry in inside(tracks, _TRACK) if numbers(entry).get(_TRACK_TYPE) == 1]
+    found = numbers(next(inside(videos[place], _VIDEO), nothing)) if place < len(videos) else {}
+    height, width, top, left, bottom, right = (
+        found.get(kind, 0) for kind in (_HEIGHT, _WIDTH, _TOP, _LEFT, _BOTTOM, _RIGHT)
+    )
+    # Where the sizes differ, the codec has a crop of its own, which is the same one.
+    kept = Size(height - top - bottom, width - left - right)
+    return Crop.checked(whole, kept, top, left) if (height, width) == whole else None
+
+
+def _elements(parent: Box) -> Iterator[tuple[int, Box]]:
+    """Matroska's, up to the first cluster of frames. The zeros that lead a number tell its length."""
+    start = parent.start
+    for _ in range(_MAX_ELEMENTS):
+        if start >= parent.end:
+            return
+        head = bytes(parent.source.read(start, 18)).ljust(18, b"\0")
+        kind_bytes = 9 - head[0].bit_length()
+        length_bytes, kind = 9 - head[kind_bytes].bit_length(), int.from_bytes(head[:kind_bytes])
+        if kind == _CLUSTER:
+            return
+        length = int.from_bytes(head[kind_bytes : kind_bytes + length_bytes]) % (1 << 7 * length_bytes)
+        content = min(start + kind_bytes + length_bytes, parent.end)
+        start = min(content + length, parent.end)
+        yield kind, Box(parent.source, content, start)
