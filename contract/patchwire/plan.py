@@ -4,6 +4,7 @@ A family makes one from a source's description alone, and `patchwire.preprocessi
 `patchwire.results.Plan` is the summary of it that callers get.
 """
 
+import copy
 import itertools
 import math
 from collections import Counter
@@ -397,8 +398,8 @@ class Plan:
     """Tensors by name, the main one first.
 
     Args:
-        tensors: Each is a layout, or the values of a small tensor. Whole numbers are int64. An axis that
-            `np.broadcast_to` made is stored and sent once.
+        tensors: Each is a layout, the values of a small tensor, or the spec of one that the executor does not fill.
+            Whole numbers are int64. An axis that `np.broadcast_to` made is stored and sent once.
         tokens: How many places the media takes in the model's input, where that is known.
         size: What the model sees before it is cut up. By default, the size of the first view.
         grid: Rows and columns of patches.
@@ -406,7 +407,7 @@ class Plan:
 
     def __init__(
         self,
-        tensors: Mapping[str, Layout | Planes420 | ArrayLike],
+        tensors: Mapping[str, Layout | Planes420 | TensorSpec | ArrayLike],
         *,
         tokens: int | None = None,
         size: Size | None = None,
@@ -421,8 +422,8 @@ class Plan:
         """The small tensors, as stored."""
         self.specs: list[TensorSpec] = []
         for name, tensor in tensors.items():
-            if isinstance(tensor, Layout | Planes420):
-                self.specs.append(tensor.spec(name))
+            if isinstance(tensor, Layout | Planes420 | TensorSpec):
+                self.specs.append(tensor if isinstance(tensor, TensorSpec) else tensor.spec(name))
                 if isinstance(tensor, Layout):
                     self.layouts[name] = tensor
                 continue
@@ -444,6 +445,13 @@ class Plan:
         """The layout, if there is just one and it takes the source as it is."""
         is_unchanged = len(self.layouts) == len(self.views) == 1 and not isinstance(self.views[0], Derived)
         return next(iter(self.layouts.values())) if is_unchanged else None
+
+    def adding(self, spec: TensorSpec) -> "Plan":
+        """With room for a tensor that comes from no picture."""
+        plan = copy.copy(self)
+        plan.tensors, plan.specs, plan._remembered = {**self.tensors, spec.name: spec}, [*self.specs, spec], {}
+        plan.output_bytes += spec.stored_bytes
+        return plan
 
     def replacing(self, tensors: Mapping[str, Layout | Planes420]) -> "Plan":
         return Plan({**self.tensors, **tensors}, size=self.size)

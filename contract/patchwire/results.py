@@ -22,7 +22,7 @@ class Plan:
 
     tensors: tuple[TensorSpec, ...]
     kind: str
-    """Either "image" or "video"."""
+    """One of "image", "video", or "audio" for a waveform alone, whose sizes are 0×0."""
     format: str
     source_size: Size
     """Upright, before any resize."""
@@ -57,6 +57,10 @@ class Plan:
     """Whether the first tensor's values are rescaled or normalised. If not, they are the pixels' own 0 to 255."""
     fingerprint: str = ""
     """The recipe's."""
+    sample_rate: int | None = None
+    """The waveform's, where there is one."""
+    waveform_start_seconds: float | None = None
+    """The time of the waveform's first sample. For a video it is on the clock of `timestamps_seconds`."""
     request_index: int | None = None
     """For reduced video: which request of the packed batch these frames belong to."""
     nan_count: int | None = None

@@ -24,7 +24,7 @@ BAD = {
     "text": (b"a caption\n", "frames", "NOT_MEDIA", "is text"),
     "noise": (np.random.default_rng(0).bytes(5000), "frames", "NOT_MEDIA", "send JPEG, PNG"),
     "video for patches": (media.clip(), "inkling", "WRONG_MEDIA_KIND", "is a video, but an image is needed"),
-    "unknown preset": (JPEG, "inklink", "UNKNOWN_PRESET", "one of inkling, frames (did you mean 'inkling'?)"),
+    "unknown preset": (JPEG, "inklink", "UNKNOWN_PRESET", "one of inkling, frames, audio (did you mean 'inkling'?)"),
     "huge scale": (JPEG, recipes.inkling(40, 1e308, None), "LIMIT_EXCEEDED", "--max-pixels"),
     "huge patch": (JPEG, recipes.inkling(2**31 - 1), "LIMIT_EXCEEDED", "--max-output-bytes"),
     "missing file": ("missing.jpg", "inkling", "UNREADABLE_FILE", "missing.jpg: No such file"),
@@ -63,6 +63,7 @@ def test_bad_input_costs_the_requests_around_it_nothing(each_transport):
 def test_each_limit_is_named_with_its_flag():
     limits = {"max_input_bytes": 4_000_000, "max_output_bytes": 100_000, "max_pixels": 50_000, "max_frames": 40}
     limits |= {"memory_budget": 10**9, "max_queue": 7, "cache_bytes": 0, "stall_seconds": 9, "max_request_seconds": 99}
+    limits |= {"max_audio_seconds": 60, "max_jpeg_scans": 50}
     with serve(**{f"PATCHWIRE_{name.upper()}": str(value) for name, value in limits.items()}) as server:
         client = Client(server.address)
         assert client.info().limits == limits

@@ -29,7 +29,7 @@ def named(tmp_path_factory):
 
 def test_info_lists_them(named):
     with Client(named[0].address) as client:
-        assert client.info().presets == ("inkling", "frames", "qwen_3", "config", "clip")
+        assert client.info().presets == ("inkling", "frames", "audio", "qwen_3", "config", "clip")
 
 
 @pytest.mark.parametrize("name", ["Qwen-3", "config", "clip"])

@@ -87,6 +87,7 @@ def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
 @_limit("--max-pixels", "The largest picture or frame, before and after a resize.", default=_DEFAULTS.max_pixels)
 @_limit("--max-frames", "The most frames in a video, or taken from one.", default=_DEFAULTS.max_frames)
 @_limit("--max-jpeg-scans", "The most scans in a progressive JPEG.", default=_DEFAULTS.max_jpeg_scans)
+@_limit("--max-audio-seconds", "The most sound that a request decodes or gives.", default=_DEFAULTS.max_audio_seconds)
 @_limit("--max-output-bytes", "The largest result, or batch of a stream.", default=_DEFAULTS.max_output_bytes)
 @_limit("--memory-budget", "Bytes that all requests together may use.", show_default="from the cgroup's limit")
 @_limit("--max-queue", "Pictures that may wait, and as many videos.", least=0, default=256)

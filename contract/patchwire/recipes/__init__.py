@@ -1,8 +1,9 @@
-"""Recipes say what to make of an image or a video. They are frozen, and checked when built."""
+"""Recipes say what to make of an image, a video or a sound. They are frozen, and checked when built."""
 
 from patchwire.plan import Box, Filter, Resampler, Size
 from patchwire.recipes.augmentation import RandomCrop, RandomResizedCrop, Resizing, item_seed
 from patchwire.recipes.engine_sampling import EngineSampling
+from patchwire.recipes.families.audio import Waveform, audio
 from patchwire.recipes.families.fixed_size import Planes
 from patchwire.recipes.families.frames import Frames, frames
 from patchwire.recipes.families.inkling import Patches, inkling
@@ -24,7 +25,7 @@ from patchwire.recipes.resizing import (
 from patchwire.recipes.sampling import FrameSampling
 from patchwire.recipes.values import Dtype, Values
 
-Layout = Frames | Patches | Planes | MergedPatches | Processor
+Layout = Frames | Patches | Planes | MergedPatches | Processor | Waveform
 
 __all__ = [
     "IMAGE_BUCKETS",
@@ -57,6 +58,8 @@ __all__ = [
     "Size",
     "SmartResize",
     "Values",
+    "Waveform",
+    "audio",
     "frames",
     "from_dict",
     "from_pretrained",

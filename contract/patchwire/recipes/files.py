@@ -15,6 +15,7 @@ import webencodings
 from patchwire.errors import InvalidArgument
 from patchwire.internal import checks
 from patchwire.recipes import parts
+from patchwire.recipes.families.audio import Waveform, audio
 from patchwire.recipes.families.frames import Frames, frames
 from patchwire.recipes.families.inkling import Patches, inkling
 from patchwire.recipes.pretrained import from_config
@@ -22,9 +23,14 @@ from patchwire.recipes.recipe import Decode, Recipe, RecipeLike, augments
 from patchwire.recipes.resizing import IMAGE_BUCKETS, VIDEO_BUCKETS, Scale
 
 FORMAT_VERSION = 1
-PRESETS: Mapping[str, Recipe] = MappingProxyType({"inkling": inkling(), "frames": frames()})
+PRESETS: Mapping[str, Recipe] = MappingProxyType({"inkling": inkling(), "frames": frames(), "audio": audio()})
 
-_BUILDERS: dict[str, Callable[..., Recipe]] = {"inkling": inkling, "frames": frames, "model": parts.assemble}
+_BUILDERS: dict[str, Callable[..., Recipe]] = {
+    "inkling": inkling,
+    "frames": frames,
+    "audio": audio,
+    "model": parts.assemble,
+}
 _NAMED_BUCKETS = {"image": IMAGE_BUCKETS, "video": VIDEO_BUCKETS}
 _PROCESSOR_KEYS = {"image_processor_type", "video_processor_type", "feature_extractor_type"}
 _MAX_FILE_BYTES = 8 << 20
@@ -76,7 +82,7 @@ def from_dict(document: Mapping[str, Any]) -> Recipe:
     if version > FORMAT_VERSION:
         raise checks.refuse("version", version, f"this patchwire reads up to {FORMAT_VERSION}: upgrade it")
     name = _pop_choice(table, "preset", "the recipe", _BUILDERS, "UNKNOWN_PRESET")
-    for key in (*parts.KINDS, "decode", "video"):
+    for key in (*parts.KINDS, "decode", "video", "audio"):
         if table.get(key) is not None:
             table[key] = _part(key, _table(key, table[key]))
     return parts.build(_BUILDERS[name], table, f"the {name} recipe")
@@ -84,6 +90,8 @@ def from_dict(document: Mapping[str, Any]) -> Recipe:
 
 def to_dict(recipe: Recipe) -> dict[str, Any]:
     resize, layout = recipe.resize, recipe.layout
+    if isinstance(layout, Waveform):
+        return {"version": FORMAT_VERSION, "preset": "audio", **parts.fields_of(layout)}
     common = {
         "sampling": recipe.sampling and parts.fields_of(recipe.sampling),
         "resize": resize and _with_mode(resize),
@@ -100,6 +108,7 @@ def to_dict(recipe: Recipe) -> dict[str, Any]:
         own = {"preset": "model", "layout": _with_mode(layout), **common, "crop": recipe.crop}
         own |= {"max_tokens": recipe.max_tokens, "video": recipe.video and to_dict(recipe.video)}
     own |= {"flip": recipe.flip} if recipe.flip else {}
+    own |= {"audio": to_dict(recipe.audio)} if recipe.audio else {}
     return {"version": FORMAT_VERSION, **own, "resampler": recipe.resampler, "decode": parts.fields_of(recipe.decode)}
 
 
@@ -110,6 +119,8 @@ def _with_mode(part: object) -> dict[str, Any]:
 def _part(key: str, table: dict[str, Any]) -> object:
     if key == "video":
         return from_dict(table)
+    if key == "audio":
+        return from_dict({"preset": "audio"} | table)
     if key == "decode":
         return parts.build(Decode, table, "[decode]")
     if key == "sampling":  # Its own key `mode` is taken, so its keys say which it is.

@@ -10,6 +10,7 @@ from patchwire.errors import InvalidArgument
 from patchwire.internal import checks
 from patchwire.recipes.augmentation import RandomCrop, RandomCropping, RandomResizedCrop
 from patchwire.recipes.engine_sampling import EngineSampling
+from patchwire.recipes.families.audio import Waveform
 from patchwire.recipes.families.fixed_size import Planes
 from patchwire.recipes.families.frames import Frames
 from patchwire.recipes.families.inkling import Patches
@@ -30,6 +31,7 @@ KINDS: Mapping[str, Mapping[str, type]] = {
         "planes": Planes,
         "merged_patches": MergedPatches,
         "processor": Processor,
+        "waveform": Waveform,
     },
     "resize": {
         "cover": Cover,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, get_args
 
 from patchwire.errors import InvalidArgument
@@ -26,14 +27,16 @@ def from_pretrained(
     decode: Decode | None = None,
     revision: str | None = None,
     video_options: Mapping[str, Any] | None = None,
+    audio: Recipe | None = None,
     **options: Any,
 ) -> Recipe:
     """The recipe that gives what the model's own processor does, under the same names.
 
     `resampler` picks transformers' backend, and `frame_rule` whose choice of video frames is made. `options`
-    override the model's settings as they do in transformers, and `video_options` those for video alone.
+    override the model's settings as they do in transformers, and `video_options` those for video alone. With
+    `audio=recipes.audio()`, a video also gives the `waveform` of its frames' time range.
     """
-    return from_files(
+    recipe = from_files(
         ModelFiles.read(name_or_folder, revision),
         resampler,
         dtype=dtype,
@@ -44,6 +47,7 @@ def from_pretrained(
         options=options,
         video_options=video_options,
     )
+    return recipe if audio is None else replace(recipe, audio=audio)
 
 
 def from_files(

@@ -35,6 +35,8 @@ class Family:
     """Whether it takes a video where the recipe has no sampling."""
     is_for_video: ClassVar[bool] = False
     """Whether it chooses frames by itself, and so takes an animation for a video."""
+    is_for_sound: ClassVar[bool] = False
+    """Whether it gives a waveform, and so has no views to plan."""
     needs_count: ClassVar[bool] = False
     """Whether frames found late in a video can change what is made of early ones."""
     instead_of_video: ClassVar[str] = "use a recipe for video"
@@ -43,6 +45,11 @@ class Family:
     def frames_per_step(self) -> int:
         """A stream's batches are multiples of this."""
         return 1
+
+    @property
+    def has_own_times(self) -> bool:
+        """For sound: whether its settings place it in time."""
+        return False
 
     def plan_with(self, recipe: "Recipe", source: Source) -> Plan:
         raise NotImplementedError
@@ -117,7 +124,7 @@ class Decode:
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """Build one with `inkling`, `frames` or `from_pretrained`."""
+    """Build one with `inkling`, `frames`, `audio` or `from_pretrained`."""
 
     layout: Family
     _: KW_ONLY
@@ -133,6 +140,8 @@ class Recipe:
     """What is followed in this one's place if the media is a video. With no augmentation, it takes this one's."""
     flip: float = field(default=0.0, metadata=ADDED)
     """The chance of a mirror image, left to right. One draw holds for all the frames of a video."""
+    audio: "Recipe | None" = field(default=None, metadata=ADDED)
+    """From `recipes.audio`. A video then also gives `waveform`, the sound of its frames' time range."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resampler", checks.choice("resampler", self.resampler, get_args(Resampler)))
@@ -142,6 +151,7 @@ class Recipe:
             ("sampling", Sampling | None, "FrameSampling(...), EngineSampling(...) or None"),
             ("decode", Decode, "Decode(...)"),
             ("video", Recipe | None, "a Recipe or None"),
+            ("audio", Recipe | None, "recipes.audio() or None"),
         ):
             if not isinstance(getattr(self, name), kind):
                 raise checks.refuse(name, getattr(self, name), f"it must be {rule}")
@@ -171,6 +181,11 @@ class Recipe:
         yield "crop", sticks_out, "it must lie within a Resize or a ShortestEdge, since a crop never pads"
         is_sound = video is None or (video.video is None and samples_frames(video) and video.decode == self.decode)
         yield "video", not is_sound, "it must have a sampling, this recipe's decode, and no video of its own"
+        if self.audio is not None:
+            sound = self.audio.layout
+            yield "audio", not sound.is_for_sound, "it must be recipes.audio() or None"
+            yield "audio", not takes_video(self), "this recipe takes no video: use recipes.audio() by itself"
+            yield "audio", sound.has_own_times, "it follows the frames: give its times to the sampling instead"
 
 
 RecipeLike = Recipe | str | os.PathLike[str]
@@ -237,6 +252,8 @@ def draws_a_seed(recipe: Recipe) -> bool:
 def for_video(recipe: Recipe) -> Recipe:
     """What a video follows."""
     video = recipe.video
+    if video and recipe.audio and not video.audio:
+        video = replace(video, audio=recipe.audio)
     if video is None or augments(video) or not augments(recipe):
         return video or recipe
     if isinstance(recipe.resize, RandomCropping):

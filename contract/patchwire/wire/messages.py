@@ -103,6 +103,8 @@ def plan_to_message(plan: Plan) -> pb.Plan:
         warnings=plan.warnings,
         normalized=plan.normalized,
         fingerprint=plan.fingerprint,
+        sample_rate=plan.sample_rate,
+        waveform_start_seconds=plan.waveform_start_seconds,
         request_index=plan.request_index,
         nan_count=plan.nan_count,
     )
@@ -141,6 +143,8 @@ def _plan(message: pb.Plan) -> Plan:
         warnings=tuple(message.warnings),
         normalized=message.normalized,
         fingerprint=message.fingerprint,
+        sample_rate=message.sample_rate or None,
+        waveform_start_seconds=message.waveform_start_seconds if message.HasField("waveform_start_seconds") else None,
         request_index=message.request_index if message.HasField("request_index") else None,
         nan_count=message.nan_count if message.HasField("nan_count") else None,
     )

@@ -32,6 +32,7 @@ def recipe_to_message(recipe: recipes.Recipe) -> recipe_pb2.Recipe:
         max_tokens=recipe.max_tokens,
         flip=recipe.flip,
         video=None if recipe.video is None else recipe_to_message(recipe.video),
+        audio=None if recipe.audio is None else recipe_to_message(recipe.audio),
         **chosen,
     )
 
@@ -104,6 +105,8 @@ def _recipe(message: recipe_pb2.Recipe, is_for_video: bool) -> recipes.Recipe:
             built[key] = from_config(config | dtype, is_for_video)
         elif name is not None:
             built[key] = _part(parts.KINDS[key][name], given[name])
+    if "audio" in given:
+        built["audio"] = _recipe(message.audio, is_for_video=False)
     video = _recipe(message.video, is_for_video=True) if "video" in given else None
     return parts.assemble(decode=_part(recipes.Decode, message.decode), video=video, **built)
 

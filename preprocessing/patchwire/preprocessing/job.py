@@ -29,6 +29,7 @@ class Limits:
     max_frames: int = 1_000_000
     max_output_bytes: int = 4 << 30
     max_jpeg_scans: int = 100
+    max_audio_seconds: int = 86_400
 
     def check_input(self, subject: str, size_bytes: int) -> None:
         self._check("max_input_bytes", size_bytes, f"{subject} has {size_bytes:,} bytes", "send a smaller file")
@@ -44,8 +45,14 @@ class Limits:
         if count > self.max_jpeg_scans:
             self._check("max_jpeg_scans", count, f"{subject} has at least {count:,} JPEG scans", "save it again")
 
-    def check_output(self, subject: str, size_bytes: int) -> None:
-        remedy = "sample fewer frames, resize them, or stream them in batches"
+    def check_sound(self, subject: str, seconds: float) -> None:
+        if seconds > self.max_audio_seconds:
+            fact = f"the sound of {subject} runs for at least {seconds:,.1f} s"
+            self._check("max_audio_seconds", self.max_audio_seconds + 1, fact, "cut it, or end the time range sooner")
+
+    def check_output(
+        self, subject: str, size_bytes: int, remedy: str = "sample fewer frames, resize them, or stream them in batches"
+    ) -> None:
         self._check("max_output_bytes", size_bytes, f"{subject} would give {size_bytes:,} bytes", remedy)
 
     def _check(self, name: str, value: int, fact: str, remedy: str) -> None:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from patchwire.recipes import Recipe
 from patchwire.recipes import recipe as recipes
 from patchwire.results import Result
 
+if TYPE_CHECKING:  # It loads PyAV, which costs a process that has only pictures 20 MB.
+    from patchwire.preprocessing.waveforms import Soundtrack
+
 _TO_KEYFRAMES = "moved each frame to the nearest keyframe"
 _MAX_EARLY_BYTES = 64 << 20
 """A larger output waits for the decode, so that a header alone cannot claim much memory."""
@@ -31,18 +35,32 @@ _kept_plans: dict[tuple[Recipe, Size], Plan] = {}
 
 
 def plan(payload: Payload, job: Job) -> results.Plan:
+    if job.recipe.layout.is_for_sound:
+        from patchwire.preprocessing import waveforms
+
+        return waveforms.plan(payload, job)
     media = _open(payload, job)
     indices = choose_frames(media, job) if isinstance(media, Clip) else []
     planned = _plan(media, job, indices, indices)
     Executor(planned, job, media.label)  # For its checks.
-    return _summary(media, planned, job, indices, exact=isinstance(media, Still) or media.is_counted)
+    if isinstance(media, Still):
+        return _summary(media, planned, job, indices)
+    with _soundtrack(payload, media, indices, job) as sound:
+        planned = sound.added_to(planned, 0, len(indices)) if sound else planned
+        summary = _summary(media, planned, job, indices, exact=media.is_counted)
+        return sound.described(summary, 0) if sound else summary
 
 
 def run(payload: Payload, job: Job, batch_frames: int = 0) -> Generator[Result, None, None]:
     """Gives one Result, or for a video and `batch_frames` above 0 one for each batch."""
+    if job.recipe.layout.is_for_sound:
+        from patchwire.preprocessing import waveforms
+
+        yield from waveforms.run(payload, job, batch_frames)
+        return
     media = _open(payload, job)
     if isinstance(media, Clip):
-        yield from _run_clip(media, job, batch_frames)
+        yield from _run_clip(payload, media, job, batch_frames)
         return
     while True:
         with suppress(Replan):
@@ -205,11 +223,21 @@ def _fill_from_rgb(still: Still, executor: Executor, job: Job) -> Tensors:
     return tensors
 
 
-def _run_clip(clip: Clip, job: Job, batch_frames: int) -> Iterator[Result]:
+def _soundtrack(
+    payload: Payload, clip: Clip, indices: Sequence[int], job: Job
+) -> "AbstractContextManager[Soundtrack | None]":
+    if job.recipe.audio is None:
+        return nullcontext()
+    from patchwire.preprocessing import waveforms
+
+    return waveforms.soundtrack(payload, clip, indices, job)
+
+
+def _run_clip(payload: Payload, clip: Clip, job: Job, batch_frames: int) -> Iterator[Result]:
     """Works from the packets' frame count, and starts over where the decode proves it wrong."""
-    if batch_frames and recipes.needs_count(job.recipe):
+    if job.recipe.audio or (batch_frames and recipes.needs_count(job.recipe)):
         with job.timing("probe"):
-            clip.count()  # A batch that has been sent cannot start over.
+            clip.count()  # A batch that has been sent cannot start over, and a waveform is cut by exact times.
     depth = job.recipe.layout.frames_per_step
     sent_indices: list[int] = []
     sent_times: list[float] = []
@@ -223,26 +251,37 @@ def _run_clip(clip: Clip, job: Job, batch_frames: int) -> Iterator[Result]:
                 "CORRUPT_MEDIA",
             )
         size = max(depth, batch_frames - batch_frames % depth) if batch_frames else len(indices)
-        with suppress(Replan):
-            for result, seconds in _batches(clip, indices, done, size, job):
+        with suppress(Replan), _soundtrack(payload, clip, indices, job) as sound:
+            for result, seconds in _batches(clip, indices, done, size, job, sound):
                 sent_indices += result.plan.frame_indices
                 sent_times += seconds
                 yield result
             return
 
 
-def _batches(clip: Clip, indices: list[int], done: int, size: int, job: Job) -> Iterator[tuple[Result, list[float]]]:
+def _batches(
+    clip: Clip, indices: list[int], done: int, size: int, job: Job, sound: "Soundtrack | None"
+) -> Iterator[tuple[Result, list[float]]]:
     """Each batch after the first `done` frames, with the times of its frames."""
     with closing(FrameReader(clip, indices[done:], job, recipes.needs_count(job.recipe))) as reader:
         for start in range(done, len(indices), size):
             batch = indices[start : start + size]
             if max(batch) >= len(clip.times):  # An earlier batch's decode has shown that the video is shorter.
                 raise Replan
-            executor = _admit(clip, _plan(clip, job, batch, indices), job, slots=1 + (size < len(indices)))
+            planned, slots = _plan(clip, job, batch, indices), 1 + (size < len(indices))
+            planned = sound.added_to(planned, start, len(batch)) if sound else planned
+            executor = _admit(clip, planned, job, slots)
+            if sound:
+                sound.admit(clip.decode_bytes + executor.memory_bytes + slots * planned.output_bytes)
             tensors, seconds = job.allocate(executor.plan.specs), [math.nan] * len(batch)
             for frame, positions in reader.read(batch):
                 executor.put(tensors, frame.pixels, positions)
                 for position in positions:
                     seconds[position] = frame.seconds
             executor.finish(tensors, planned := _plan(clip, job, batch, indices, seconds))
-            yield Result(tensors, plan=_summary(clip, planned, job, batch), timings=job.take_timings()), seconds
+            if sound:
+                sound.fill(tensors["waveform"], start)
+                summary = sound.described(_summary(clip, sound.added_to(planned, start, len(batch)), job, batch), start)
+            else:
+                summary = _summary(clip, planned, job, batch)
+            yield Result(tensors, plan=summary, timings=job.take_timings()), seconds

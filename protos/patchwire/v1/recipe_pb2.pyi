@@ -6,12 +6,13 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Recipe(_message.Message):
-    __slots__ = ("frames", "patches", "planes", "merged_patches", "processor", "scale", "cover", "fit", "resize", "shortest_edge", "smart_resize", "random_resized_crop", "random_crop", "sampling", "engine_sampling", "resampler", "decode", "crop", "max_tokens", "video", "flip")
+    __slots__ = ("frames", "patches", "planes", "merged_patches", "processor", "waveform", "scale", "cover", "fit", "resize", "shortest_edge", "smart_resize", "random_resized_crop", "random_crop", "sampling", "engine_sampling", "resampler", "decode", "crop", "max_tokens", "video", "flip", "audio")
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     PATCHES_FIELD_NUMBER: _ClassVar[int]
     PLANES_FIELD_NUMBER: _ClassVar[int]
     MERGED_PATCHES_FIELD_NUMBER: _ClassVar[int]
     PROCESSOR_FIELD_NUMBER: _ClassVar[int]
+    WAVEFORM_FIELD_NUMBER: _ClassVar[int]
     SCALE_FIELD_NUMBER: _ClassVar[int]
     COVER_FIELD_NUMBER: _ClassVar[int]
     FIT_FIELD_NUMBER: _ClassVar[int]
@@ -28,11 +29,13 @@ class Recipe(_message.Message):
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     VIDEO_FIELD_NUMBER: _ClassVar[int]
     FLIP_FIELD_NUMBER: _ClassVar[int]
+    AUDIO_FIELD_NUMBER: _ClassVar[int]
     frames: Frames
     patches: Patches
     planes: Planes
     merged_patches: MergedPatches
     processor: Processor
+    waveform: Waveform
     scale: Scale
     cover: Buckets
     fit: Buckets
@@ -49,11 +52,26 @@ class Recipe(_message.Message):
     max_tokens: int
     video: Recipe
     flip: float
-    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., planes: _Optional[_Union[Planes, _Mapping]] = ..., merged_patches: _Optional[_Union[MergedPatches, _Mapping]] = ..., processor: _Optional[_Union[Processor, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., shortest_edge: _Optional[_Union[ShortestEdge, _Mapping]] = ..., smart_resize: _Optional[_Union[SmartResize, _Mapping]] = ..., random_resized_crop: _Optional[_Union[RandomResizedCrop, _Mapping]] = ..., random_crop: _Optional[_Union[RandomCrop, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., engine_sampling: _Optional[_Union[EngineSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ..., crop: _Optional[_Union[Size, _Mapping]] = ..., max_tokens: _Optional[int] = ..., video: _Optional[_Union[Recipe, _Mapping]] = ..., flip: _Optional[float] = ...) -> None: ...
+    audio: Recipe
+    def __init__(self, frames: _Optional[_Union[Frames, _Mapping]] = ..., patches: _Optional[_Union[Patches, _Mapping]] = ..., planes: _Optional[_Union[Planes, _Mapping]] = ..., merged_patches: _Optional[_Union[MergedPatches, _Mapping]] = ..., processor: _Optional[_Union[Processor, _Mapping]] = ..., waveform: _Optional[_Union[Waveform, _Mapping]] = ..., scale: _Optional[_Union[Scale, _Mapping]] = ..., cover: _Optional[_Union[Buckets, _Mapping]] = ..., fit: _Optional[_Union[Buckets, _Mapping]] = ..., resize: _Optional[_Union[Resize, _Mapping]] = ..., shortest_edge: _Optional[_Union[ShortestEdge, _Mapping]] = ..., smart_resize: _Optional[_Union[SmartResize, _Mapping]] = ..., random_resized_crop: _Optional[_Union[RandomResizedCrop, _Mapping]] = ..., random_crop: _Optional[_Union[RandomCrop, _Mapping]] = ..., sampling: _Optional[_Union[FrameSampling, _Mapping]] = ..., engine_sampling: _Optional[_Union[EngineSampling, _Mapping]] = ..., resampler: _Optional[str] = ..., decode: _Optional[_Union[Decode, _Mapping]] = ..., crop: _Optional[_Union[Size, _Mapping]] = ..., max_tokens: _Optional[int] = ..., video: _Optional[_Union[Recipe, _Mapping]] = ..., flip: _Optional[float] = ..., audio: _Optional[_Union[Recipe, _Mapping]] = ...) -> None: ...
 
 class Frames(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class Waveform(_message.Message):
+    __slots__ = ("sample_rate", "start_seconds", "end_seconds", "if_missing", "from_first_frame")
+    SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
+    START_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    END_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    IF_MISSING_FIELD_NUMBER: _ClassVar[int]
+    FROM_FIRST_FRAME_FIELD_NUMBER: _ClassVar[int]
+    sample_rate: int
+    start_seconds: float
+    end_seconds: float
+    if_missing: str
+    from_first_frame: bool
+    def __init__(self, sample_rate: _Optional[int] = ..., start_seconds: _Optional[float] = ..., end_seconds: _Optional[float] = ..., if_missing: _Optional[str] = ..., from_first_frame: bool = ...) -> None: ...
 
 class Patches(_message.Message):
     __slots__ = ("patch_size",)

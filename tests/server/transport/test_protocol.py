@@ -78,7 +78,7 @@ def test_plan_and_info_answer_the_stub(stub):
     messages = [pb.PlanUploadRequest(request=request), pb.PlanUploadRequest(chunk=PNG)]
     assert stub.PlanUpload(iter(messages)).plan.num_tokens == 3 * 4
     assert stub.Plan(pb.PlanRequest(media=pb.Media(data=PNG), recipe=recipe)).plan.num_tokens == 3 * 4
-    assert stub.Info(pb.InfoRequest()).presets == ["inkling", "frames"]
+    assert stub.Info(pb.InfoRequest()).presets == ["inkling", "frames", "audio"]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,13 @@ def frames(
     resampler: Resampler = "pillow",
     decode: Decode | None = None,
     flip: float = 0.0,
+    audio: Recipe | None = None,
 ) -> Recipe:
-    """uint8 frames; for a video also `frame_indices` and `timestamps_seconds`. `flip` is the chance of a mirror."""
+    """uint8 frames; for a video also `frame_indices` and `timestamps_seconds`. `flip` is the chance of a mirror.
+
+    With `audio=recipes.audio()`, a video also gives the `waveform` of its frames' time range.
+    """
     decode = Decode() if decode is None else decode
-    return Recipe(Frames(), resize=resize, sampling=sampling, resampler=resampler, decode=decode, flip=flip)
+    return Recipe(
+        Frames(), resize=resize, sampling=sampling, resampler=resampler, decode=decode, flip=flip, audio=audio
+    )

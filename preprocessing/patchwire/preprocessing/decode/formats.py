@@ -10,6 +10,9 @@ ACCEPTED = (
     "or video in MP4, MOV, MKV, WebM, TS, AVI, FLV, ASF, raw H.264 or raw HEVC"
 )
 
+FOR_SOUND = "for its sound, use recipes.audio(), or the preset audio"
+_ACCEPTED_SOUND = "send WAV, FLAC, MP3, AAC, Ogg or Opus, or a video"
+
 _HEAD_BYTES = 512
 _HEIC_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"mif2", b"msf1"}
 
@@ -40,6 +43,15 @@ _CONTAINERS = _table(
         "MPEG-TS": rb"(....)?G.{187}(....)?G",
     }
 )
+_SOUNDS = _table(
+    {
+        "WAV": rb"(RIFF|RIFX|RF64|BW64)....WAVE",
+        "MP3": rb"ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb]",
+        "AAC": rb"\xff[\xf0\xf1\xf8\xf9]",
+        "FLAC": rb"fLaC",
+        "Ogg": rb"OggS",
+    }
+)
 _TEXT = rb"(?i)(\xef\xbb\xbf)?\s*"
 _UNSUPPORTED = _table(
     {
@@ -57,13 +69,15 @@ _UNSUPPORTED = _table(
         "a Radiance HDR image": rb"#\?RADIANCE",
         "a TGA image": rb".[\0\x01][\x01-\x03\x09-\x0b]\0\0..[\0\x18\x20]\0{4}....[\x08\x10\x18\x20]",
         "a DICOM file": rb".{128}DICM",
-        "an Ogg file": rb"OggS",
         "an MPEG program stream (MPG, VOB)": rb"\0\0\x01\xba",
         "a raw MPEG-1, MPEG-2 or MPEG-4 stream": rb"\0\0\x01[\xb0\xb3]",
         "an IVF video": rb"DKIF",
         "a Y4M video": rb"YUV4MPEG2",
         "an MXF video": rb"\x06\x0e\x2b\x34",
         "a NUT video": rb"nut/multimedia",
+        "AIFF audio": rb"FORM....AIF[FC]",
+        "CAF audio": rb"caff",
+        "raw AMR audio": rb"#!AMR",
         "a RealMedia video": rb"\.RMF",
         "a Flash (SWF) file": rb"[CFZ]WS[\x01-\x30]",
     }
@@ -81,9 +95,6 @@ _NOT_MEDIA = _table(
         "a ZIP archive": rb"PK\x03\x04",
         "a gzip archive": rb"\x1f\x8b",
         "a NumPy file": rb"\x93NUMPY",
-        "WAV audio": rb"RIFF....WAVE",
-        "MP3 audio": rb"ID3|\xff[\xf2\xf3\xfa\xfb]",
-        "FLAC audio": rb"fLaC",
         "text": rb"[\t\n\r\x20-\x7e]+\Z",
     }
 )
@@ -104,23 +115,36 @@ def container_format(source: Payload) -> str | None:
     return _match(_CONTAINERS, _head(source))
 
 
-def refuse_if_known(source: Payload) -> None:
+def sound_format(source: Payload) -> str | None:
+    return _match(_SOUNDS, _head(source))
+
+
+def refuse_if_known(source: Payload, for_sound: bool = False) -> None:
     """Names a format that is not taken, before any decoder sees it."""
     head = _head(source)
     if b"\0" in head and container_format(source):
         return
+    if (name := _match(_SOUNDS, head)) and (b"\0" in head or not head.isascii()):
+        if for_sound:
+            return
+        fact, reason = f"{name} audio, not an image or a video", "NOT_MEDIA"
+        if name == "Ogg":
+            fact, reason = "an Ogg file, whose pictures are not supported", "UNSUPPORTED_FORMAT"
+        raise InvalidArgument(f"{source.label} is {fact}: {FOR_SOUND}, or {ACCEPTED}", reason)
     if name := _match(_UNSUPPORTED, head):
-        raise InvalidArgument(f"{source.label} is {name}, which is not supported: {ACCEPTED}", "UNSUPPORTED_FORMAT")
+        accepted = _ACCEPTED_SOUND if for_sound else ACCEPTED
+        raise InvalidArgument(f"{source.label} is {name}, which is not supported: {accepted}", "UNSUPPORTED_FORMAT")
     if _match(_NOT_MEDIA, head):
-        raise not_media(source)
+        raise not_media(source, for_sound)
 
 
-def not_media(source: Payload) -> InvalidArgument:
+def not_media(source: Payload, for_sound: bool = False) -> InvalidArgument:
     head = _head(source)
     name = _match(_NOT_MEDIA, head) or "of no known format"
     start = repr(head.lstrip()[:24].split(b"\n")[0])[1:]
+    wanted, accepted = ("a sound file", _ACCEPTED_SOUND) if for_sound else ("an image", ACCEPTED)
     return InvalidArgument(
-        f"{source.label} is {name}, not an image or a video (it starts with {start}): {ACCEPTED}", "NOT_MEDIA"
+        f"{source.label} is {name}, not {wanted} or a video (it starts with {start}): {accepted}", "NOT_MEDIA"
     )
 
 

@@ -11,7 +11,7 @@ def is_cut_short(source: Payload, format: str | None) -> bool:
     match format:
         case "MP4" | "AVIF" | "HEIC":
             return _ends_inside_a_box(source)
-        case "AVI" | "WebP":
+        case "AVI" | "WebP" | "WAV":
             # A writer that can't seek leaves the length unset.
             length = _number(source, 4, 4, "little")
             return length != 0xFFFFFFFF and length + 8 > source.size

@@ -81,8 +81,9 @@ class Output:
         self._link.wait_for_release(max_unreleased=1)
         self._lengths = [tensor.stored_bytes for tensor in tensors]
         *starts, length = aligned_offsets(self._lengths)
-        if not self._batches_sent:
-            self._slot_bytes = length  # No later batch is larger than the first.
+        if not self._batches_sent or length > self._slot_bytes:  # A batch's sound can be longer than the first's.
+            self._link.wait_for_release(max_unreleased=0)
+            self._slot_bytes = length
         base = self._start + self._batches_sent % 2 * self._slot_bytes
         slot = _view(self._segment, base, length)
         self._offsets = [base + start for start in starts]

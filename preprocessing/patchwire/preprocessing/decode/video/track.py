@@ -73,7 +73,8 @@ class Track:
         footage = [stream for stream in container.streams.video if not stream.disposition & _NOT_FOOTAGE]
         if not footage:
             raise InvalidArgument(
-                f"{source.label} has no video stream (sound and cover art are not video): send a file with one",
+                f"{source.label} has no video stream (sound and cover art are not video): send a file with one, "
+                f"or {formats.FOR_SOUND}",
                 "NO_VIDEO_STREAM",
             )
         self.stream = footage[0]

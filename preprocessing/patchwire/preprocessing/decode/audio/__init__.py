@@ -1,0 +1,1 @@
+"""Sound, from a sound file or from a video."""

@@ -1,0 +1,223 @@
+"""A track as mono float32 at one rate, read once from its start. No length in a header is believed."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal.inputs import Payload
+from patchwire.plan import Timeline
+from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.audio.track import MAX_FRAME_SAMPLES, Track, open_track
+from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
+from patchwire.preprocessing.job import Job
+from patchwire.recipes.families.audio import MAX_RATE, MIN_RATE
+
+Samples = NDArray[np.float32]
+Block = tuple[int, Samples]
+"""Where it starts on the file's clock, in samples, and its values."""
+
+DECODE_BYTES = 24 * MAX_FRAME_SAMPLES
+"""The largest frame in float64, and the queue that it passes through. A resampler's filter comes on top."""
+
+_BLOCK_SAMPLES = 1 << 16
+_MAX_CHANNELS = 64
+_JITTER_SECONDS = 0.04
+"""Rounding, and the guesses of muxers, move timestamps by less than this."""
+_RESTART_SECONDS = 0.5
+_CUT_SHORT = "the file is cut short, and gives the sound that it still has"
+_DAMAGED = "the sound is damaged: what did not decode was skipped"
+_GAPS = "the sound has gaps, which are filled with silence"
+_JOINED = "the sound has gaps or overlaps, and is joined end to end: give start_seconds to keep it on the frames' clock"
+_OVERLAPS = "the sound runs ahead of its timestamps, so some of it is dropped"
+_RESTARTS = "the file's clock restarts, and the sound's times run on instead"
+_CHANGES = "the sound changes its rate or channels, so each part is resampled alone"
+
+
+class Sound:
+    """A sound file's samples lie end to end from 0. A video's lie where their timestamps say."""
+
+    def __init__(
+        self, track: Track, first: av.AudioFrame, rest: Iterator[av.AudioFrame], label: str, rate: int, job: Job
+    ) -> None:
+        self._track, self._label, self._rate, self._job = track, label, rate, job
+        self.format, self.video_start_seconds = track.format, track.video_start_seconds
+        self.steps = [f"mixed {first.layout.name} down to mono"] * (first.layout.nb_channels > 1)
+        self.steps += [f"resampled from {first.sample_rate:,} to {rate:,} Hz"] * (first.sample_rate != rate)
+        self.warnings: list[str] = []
+        self.memory_bytes = DECODE_BYTES
+        """It grows with the filters that the sound turns out to need."""
+        self.held_bytes = 0
+        """What the job has besides, for when that happens."""
+        self.follows_clock = track.has_video
+        """Turned off before the first read, a video's samples lie end to end too."""
+        self.origin = 0
+        """The place that the caller's times count from."""
+        self._restarts: list[float] = []
+        self.start_seconds = (track.seconds(first) or 0.0) if track.has_video else 0.0
+        self.start = self.end = round(self.start_seconds * rate)
+        """The first sample's place, and that after the last one decoded so far."""
+        self.has_ended = False
+        self._blocks = self._in_order(self._resampled(itertools.chain([first], rest)))
+        self._next: Block | None = None
+
+    def follow(self, video: Timeline) -> None:
+        """Where joined clips restart the clock, the sound then runs on by as much as the frames do."""
+        added = video.times[0] + video.elapsed - video.times
+        self._restarts = added[1:][np.diff(video.times) < -_RESTART_SECONDS].tolist()
+
+    def reaches(self, place: int) -> bool:
+        """Whether there is a sample at `place` or later. Those before it are dropped."""
+        while (self._next is None or self.end <= place) and not self.has_ended:
+            self._next = next(self._blocks, None)
+        return self._next is not None
+
+    def between(self, start: int, stop: int) -> Iterator[Block]:
+        """Silence is left out. No call may start before the last one's stop."""
+        while start < stop and self.reaches(start):
+            assert self._next is not None
+            place, samples = self._next
+            start = max(start, place)
+            if start < stop:
+                yield start, samples[start - place : stop - place]
+                start = place + len(samples)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def _in_order(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        decoded = 0
+        for place, samples in blocks:
+            self._job.limits.check_sound(self._label, decoded / self._rate)
+            decoded += len(samples)
+            if place < self.end:
+                place, samples = self.end, samples[self.end - place :]
+            if len(samples):
+                self.end = place + len(samples)
+                yield place, samples
+        self.has_ended = True
+
+    def _resampled(self, frames: Iterator[av.AudioFrame]) -> Iterator[Block]:
+        """Each stretch without a jump in time or a change of format has a resampler of its own."""
+        track, stretch, shift, restarts = self._track, None, 0.0, iter(self._restarts)
+        expected = self.start_seconds
+        for frame in frames:
+            seconds = track.seconds(frame) if track.has_video else None
+            jump = 0.0 if seconds is None else seconds + shift - expected
+            if abs(jump) <= _JITTER_SECONDS:
+                jump = 0.0
+            elif not self.follows_clock:
+                self.warn(_JOINED)
+                jump = 0.0
+            elif jump < -_RESTART_SECONDS:
+                self.warn(_RESTARTS)
+                added = next(restarts, shift - jump) - shift
+                shift, jump = shift + added, jump + added
+            else:
+                self.warn(_GAPS if jump > 0 else _OVERLAPS)
+            if stretch is None or jump or not stretch.takes(frame):
+                place = self.start
+                if stretch is not None:
+                    yield from stretch.drain()
+                    place = stretch.place
+                    if not stretch.takes(frame):
+                        self.warn(_CHANGES)
+                if jump:
+                    expected += jump
+                    place = round(expected * self._rate)
+                stretch = self._stretch(frame, place)
+            expected += frame.samples / frame.sample_rate
+            self._note_damage()
+            yield from stretch.add(frame)
+        self._note_damage()
+        if stretch is not None:
+            yield from stretch.drain()
+
+    def _stretch(self, frame: av.AudioFrame, place: int) -> "_Stretch":
+        rate, channels = frame.sample_rate, frame.layout.nb_channels
+        if not MIN_RATE <= rate <= MAX_RATE or channels > _MAX_CHANNELS:
+            raise InvalidArgument(
+                f"{self._label} has {channels} channel(s) at {rate:,} Hz, but sound must have at most {_MAX_CHANNELS} "
+                f"at {MIN_RATE:,} to {MAX_RATE:,} Hz: convert it, or mend its header",
+                "UNSUPPORTED_FORMAT",
+            )
+        # libswresample's: up to 1,024 phases of 32 taps in float64, widened by the ratio of the rates.
+        phases, taps = min(1024, self._rate // math.gcd(rate, self._rate)) + 1, 34 * max(1, rate / self._rate)
+        self.memory_bytes = max(self.memory_bytes, DECODE_BYTES + int(8 * phases * taps))
+        self._job.admit(self.memory_bytes + self.held_bytes, True)
+        return _Stretch(frame, place, self._rate, self._label)
+
+    def _note_damage(self) -> None:
+        if self._track.is_damaged and _CUT_SHORT not in self.warnings:
+            self.warn(_DAMAGED)
+
+
+class _Stretch:
+    """Feeds PyAV's resampler in even blocks, which bounds its output. How its input is cut changes no sample."""
+
+    def __init__(self, first: av.AudioFrame, place: int, rate: int, label: str) -> None:
+        self.place, self._label = place, label
+        self._kind = first.sample_rate, first.format.name, first.layout
+        self._queue, self._resampler = av.AudioFifo(), av.AudioResampler("flt", "mono", rate)
+        self._block = _BLOCK_SAMPLES // max(first.layout.nb_channels, -(-rate // first.sample_rate))
+
+    def takes(self, frame: av.AudioFrame) -> bool:
+        return (frame.sample_rate, frame.format.name, frame.layout) == self._kind
+
+    def add(self, frame: av.AudioFrame) -> Iterator[Block]:
+        frame.pts = None  # The queue refuses any that is not the count of samples.
+        self._queue.write(frame)
+        while block := self._queue.read(self._block):
+            yield from self._convert(block)
+
+    def drain(self) -> Iterator[Block]:
+        if rest := self._queue.read():
+            yield from self._convert(rest)
+        yield from self._convert(None)
+
+    def _convert(self, block: av.AudioFrame | None) -> Iterator[Block]:
+        try:
+            frames = self._resampler.resample(block)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            raise InvalidArgument(
+                f"{self._label} has sound in {self._kind[2].name}, which FFmpeg cannot mix down to mono "
+                f"({error.strerror}): save the channels that you need as mono or stereo",
+                "UNSUPPORTED_FORMAT",
+            ) from None
+        for frame in filter(None, frames):
+            place, self.place = self.place, self.place + frame.samples
+            yield place, np.frombuffer(frame.planes[0], np.float32, frame.samples)
+
+
+@contextmanager
+def open_sound(source: Payload, rate: int, job: Job) -> Iterator[Sound | None]:
+    """None for media that has no sound."""
+    if not source.size:
+        raise InvalidArgument(f"{source.label} is empty (0 bytes): send a sound file or a video", "EMPTY_MEDIA")
+    if source.pixel_shape or source.frame_bytes or formats.image_format(source):
+        yield None
+        return
+    formats.refuse_if_known(source, for_sound=True)
+    job.admit(DECODE_BYTES, True)
+    with open_track(source, job) as track:
+        if track is None:
+            yield None
+            return
+        frames, cut_short = track.frames(), is_cut_short(source, track.container_name)
+        if (first := next(frames, None)) is None:
+            if track.is_damaged or cut_short:
+                raise unreadable(source, track.container_name, "none of its sound decodes")
+            yield None
+            return
+        sound = Sound(track, first, frames, source.label, rate, job)
+        if cut_short:
+            sound.warn(_CUT_SHORT)
+        yield sound

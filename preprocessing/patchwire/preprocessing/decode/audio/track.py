@@ -1,0 +1,145 @@
+"""A file's sound track, opened through an allow-list of FFmpeg's demuxers and decoders."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.stream import Discard, Disposition
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.truncation import unreadable
+from patchwire.preprocessing.job import Work
+
+MAX_FRAME_SAMPLES = 1 << 20
+"""Over all channels. The largest frame of FLAC has half as many."""
+
+_CONTAINERS = {
+    "wav": "WAV",
+    "flac": "FLAC",
+    "mp3": "MP3",
+    "aac": "AAC",
+    "ogg": "Ogg",
+    "mov": "MP4",
+    "matroska": "Matroska",
+    "mpegts": "MPEG-TS",
+    "mpeg": "MPEG-PS",
+    "avi": "AVI",
+    "flv": "FLV",
+    "live_flv": "FLV",
+    "asf": "ASF",
+    "h264": "a raw stream",
+    "hevc": "a raw stream",
+}
+_PCM = [f"{kind}{order}" for kind in ("s16", "s24", "s32", "f32", "f64") for order in ("le", "be")]
+_CODECS = {
+    **dict.fromkeys((f"pcm_{name}" for name in (*_PCM, "u8", "s8", "alaw", "mulaw", "dvd", "bluray")), "PCM"),
+    **dict.fromkeys(("adpcm_ima_wav", "adpcm_ima_qt", "adpcm_ms"), "ADPCM"),
+    "flac": "FLAC",
+    "alac": "ALAC",
+    "mp3float": "MP3",
+    "mp2": "MP2",
+    "aac": "AAC",
+    "aac_latm": "AAC",
+    "vorbis": "Vorbis",
+    "opus": "Opus",
+    "ac3": "AC-3",
+    "eac3": "E-AC-3",
+    "amrnb": "AMR",
+    "amrwb": "AMR",
+    "wmav1": "WMA",
+    "wmav2": "WMA",
+}
+_MAX_TRACKS = 100
+_OPTIONS = {
+    "format_whitelist": ",".join(_CONTAINERS),
+    "codec_whitelist": ",".join(_CODECS),
+    # The bytes come through a callback, so no demuxer has a reason to open anything.
+    "protocol_whitelist": "none",
+    # FFmpeg opens a decoder for each while it probes.
+    "max_streams": str(_MAX_TRACKS),
+}
+# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+_NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+
+
+class Track:
+    """Of those in a known codec, the one that the file marks as its default, or else the first."""
+
+    def __init__(self, container: InputContainer, label: str, work: Work) -> None:
+        self._container, self._work = container, work
+        codecs = {each: getattr(each.codec_context, "name", "") for each in container.streams.audio}
+        if not (known := [each for each, codec in codecs.items() if codec in _CODECS]):
+            codec = next((f"the codec {name}" for name in codecs.values() if name), "an unknown codec")
+            raise InvalidArgument(
+                f"{label} has sound in {codec}, which is not supported: "
+                f"use one of {', '.join(dict.fromkeys(_CODECS.values()))}",
+                "UNSUPPORTED_FORMAT",
+            )
+        self._stream = max(known, key=lambda each: bool(each.disposition & Disposition.default))
+        self._stream.codec_context.thread_count = 1
+        self._stream.codec_context.options = {"max_samples": str(MAX_FRAME_SAMPLES)}
+        for stream in container.streams:
+            if stream is not self._stream:
+                stream.discard = Discard.all
+        self.container_name = _CONTAINERS[container.format.name.split(",")[0]]
+        codec_name = _CODECS[codecs[self._stream]]
+        self.format = codec_name if codec_name == self.container_name else f"{codec_name} in {self.container_name}"
+        footage = [each for each in container.streams.video if not each.disposition & _NOT_FOOTAGE]
+        self.has_video = bool(footage)
+        starts = (
+            float(each.start_time * each.time_base)
+            for each in footage
+            if each.start_time is not None and each.time_base
+        )
+        self.video_start_seconds = min(starts, default=None)
+        self.is_damaged = False
+        """Whether reading or decoding has met a fault so far."""
+
+    def frames(self) -> Iterator[av.AudioFrame]:
+        """A packet that fails gives none."""
+        try:
+            for packet in self._container.demux(self._stream):
+                self._work.checkpoint()
+                self.is_damaged |= packet.is_corrupt
+                if packet.size:  # An empty one would drain the decoder.
+                    yield from self._decode(packet)
+                elif packet.pos is None and packet.dts is None:
+                    break  # PyAV's mark of the end. Past it, it can trip over a stream that began late.
+        except av.FFmpegError as error:
+            self._pass_over(error)
+        yield from self._decode(None)
+
+    def seconds(self, frame: av.AudioFrame) -> float | None:
+        unit = self._stream.time_base
+        return None if frame.pts is None or not unit else frame.pts * unit.numerator / unit.denominator
+
+    def _decode(self, packet: Any) -> list[av.AudioFrame]:
+        try:
+            return self._stream.codec_context.decode(packet)
+        except av.FFmpegError as error:
+            self._pass_over(error)
+            return []
+
+    def _pass_over(self, error: av.FFmpegError) -> None:
+        if isinstance(error, MemoryError):
+            raise error
+        self.is_damaged = True
+
+
+@contextmanager
+def open_track(source: Payload, work: Work) -> Iterator[Track | None]:
+    """None for a video that has no sound."""
+    with source.open() as file:
+        try:
+            container = av.open(file, "r", container_options=dict(_OPTIONS), **_LENIENT_TAGS)
+        except av.FFmpegError as error:
+            if known := formats.container_format(source) or formats.sound_format(source):
+                raise unreadable(source, known, error.strerror) from None
+            raise formats.not_media(source, for_sound=True) from None
+        with container:
+            yield Track(container, source.label, work) if container.streams.audio else None
