@@ -1,14 +1,15 @@
 """The files that a decoding worker may open: code, for reading. Decoders load at first use, so a worker starts fast."""
 
+# pathlib would add milliseconds to the start of every worker.
+# ruff: noqa: PTH110, PTH112, PTH114, PTH120, PTH123
+
 import ctypes
 import os
 import re
 import struct
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION, _PATH_BENEATH, _ALL_THREADS = 1, 1, 8
@@ -16,7 +17,7 @@ _READ_FILE, _LIST_FOLDER = 4, 8
 _RIGHTS_BY_VERSION = {1: 13, 2: 14, 3: 15, 4: 15, 5: 16}
 _TCP_SINCE, _SCOPES_SINCE, _ALL_THREADS_SINCE = 4, 6, 8
 
-_LOADER_CACHE = Path("/etc/ld.so.cache")
+_LOADER_CACHE = "/etc/ld.so.cache"
 _SYSTEM_CODE = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/nix/store", "/gnu/store")
 _CODE_FILE = re.compile(r"\.(pyc?|so(\.\d+)*)$")
 
@@ -37,11 +38,12 @@ def restrict(libc: ctypes.CDLL) -> bool:
     if (ruleset := call(_CREATE_RULESET, denied, len(denied), 0)) < 0:
         return False
     # An import lists each folder of the path, and takes a refusal for an empty one.
-    rules = dict.fromkeys(map(Path, sys.path), _LIST_FOLDER) | dict.fromkeys(_code(), _LIST_FOLDER | _READ_FILE)
+    rules = dict.fromkeys(sys.path, _LIST_FOLDER) | dict.fromkeys(_code(), _LIST_FOLDER | _READ_FILE)
     for path, rights in rules.items():
         with suppress(OSError):
             fd = os.open(path, os.O_PATH)
-            call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights if path.is_dir() else _READ_FILE, fd), 0)
+            rule = struct.pack("=Qi", rights if os.path.isdir(fd) else _READ_FILE, fd)
+            call(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
             os.close(fd)
     is_restricted = call(_RESTRICT_SELF, ruleset, _ALL_THREADS * (version >= _ALL_THREADS_SINCE)) == 0
     os.close(ruleset)
@@ -52,41 +54,45 @@ def _is_only_thread() -> bool:
     return len(_entries("/proc/self/task")) == 1
 
 
-def _code() -> Iterator[Path]:
+def _code() -> Iterator[str]:
     """Whole folders that hold nothing but code, and the code in those that may also hold an application's secrets."""
-    yield from map(Path, (*_SYSTEM_CODE, _LOADER_CACHE, sysconfig.get_path("stdlib")))
-    yield from (Path(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))
+    whole = [*_SYSTEM_CODE, f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", os.path.dirname(os.__file__)]
+    whole += [folder for folder in sys.path if folder.endswith(("/site-packages", "/dist-packages", "/lib-dynload"))]
+    yield from (*whole, _LOADER_CACHE)
+    inside = tuple(f"{folder}/" for folder in whole)
     for folder in _library_folders():
-        yield from (Path(entry) for entry in _entries(folder) if _CODE_FILE.search(entry.name))
+        if not f"{folder}/".startswith(inside):
+            yield from (entry.path for entry in _entries(folder) if _CODE_FILE.search(entry.name))
     for folder in sys.path:
-        yield from _modules(folder)
+        yield from _modules(folder, is_readable=f"{folder}/".startswith(inside))
     # An editable install has its packages on no path.
-    in_packages = (module for module in list(sys.modules.values()) if getattr(module, "__package__", None))
-    files = {file.rpartition("/")[0]: file for module in in_packages if (file := getattr(module, "__file__", None))}
-    for file in map(Path, files.values()):
-        yield from (file.parent, file.resolve().parent) if file.is_symlink() else (file.parent,)
+    files = [
+        vars(module).get("__file__") for name, module in list(sys.modules.items()) if name.startswith("patchwire.")
+    ]
+    for folder, file in {os.path.dirname(file): file for file in files if file}.items():
+        yield from (folder, os.path.dirname(os.path.realpath(file))) if os.path.islink(file) else (folder,)
 
 
 def _library_folders() -> set[str]:
     folders = set(os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    with suppress(OSError):
-        folders.update(map(os.fsdecode, set(re.findall(rb"\0(/[^\0]*)/", _LOADER_CACHE.read_bytes()))))
-    return {folder for folder in folders if not any(map(Path(folder).is_relative_to, _SYSTEM_CODE))}
+    with suppress(OSError), open(_LOADER_CACHE, "rb") as cache:
+        folders.update(map(os.fsdecode, set(re.findall(rb"\0(/[^\0]*)/", cache.read()))))
+    return folders
 
 
-def _modules(folder: str) -> Iterator[Path]:
+def _modules(folder: str, is_readable: bool) -> Iterator[str]:
     """Landlock judges a link by its target, and some installers link each package or each file to a store."""
-    if is_all_code := Path(folder).name in ("site-packages", "dist-packages", "lib-dynload"):
-        yield Path(folder)
     for entry in _entries(folder):
-        start = f"{entry.path}/__init__.py"
+        needs_rule, start = entry.is_symlink() or not is_readable, f"{entry.path}/__init__.py"
         if entry.name.endswith(".libs"):  # A wheel's own libraries.
-            yield from (Path(each) for each in _entries(entry.path) if each.is_symlink())
-            yield Path(entry)
-        elif os.path.islink(start):  # noqa: PTH114 (never raises)
-            yield from (Path(entry), Path(os.path.realpath(start)).parent)
-        elif (entry.is_symlink() or not is_all_code) and (_CODE_FILE.search(entry.name) or os.path.exists(start)):  # noqa: PTH110
-            yield Path(entry)
+            yield from (entry.path, *(each.path for each in _entries(entry.path) if each.is_symlink()))
+        elif "." in entry.name:
+            if needs_rule and _CODE_FILE.search(entry.name):
+                yield entry.path
+        elif os.path.islink(start):
+            yield from (entry.path, os.path.dirname(os.path.realpath(start)))
+        elif needs_rule and os.path.exists(start):
+            yield entry.path
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import platform
 import re
 import sys
 
@@ -36,7 +35,7 @@ def confine(mode: str) -> str:
         libc = ctypes.CDLL(None)
         libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         has_landlock = _landlock.restrict(libc)  # First, since the filter forbids its calls.
-        in_force = ["seccomp"] * _seccomp.restrict(libc, platform.machine()) + ["landlock"] * has_landlock
+        in_force = ["seccomp"] * _seccomp.restrict(libc, os.uname().machine) + ["landlock"] * has_landlock
     found = "+".join(in_force) or "off"
     if mode == "required" and (lacking := missing(found)):
         message = f"--sandbox is required, but this system lacks {lacking}: provide that, or use --sandbox auto"
