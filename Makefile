@@ -15,7 +15,7 @@ PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
 GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test test-fast lint test-gpu test-image soak test-engines test-vllm test-vllm-quick test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release benchmark-vllm stubs install ffmpeg clean
+.PHONY: demo test test-fast lint test-gpu test-image soak fuzz test-engines test-vllm test-vllm-quick test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release benchmark-vllm stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -36,6 +36,12 @@ test-image: install $(VENV)/.test
 
 soak: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)
+
+# The seed is printed, so that FUZZ_SEED can repeat a run. With malloc, the sanitizers see small buffers too.
+fuzz: install $(VENV)/.test
+	PARSING_SEED=$(or $(FUZZ_SEED),$(shell date +%s)) PARSING_ROUNDS=$(or $(FUZZ_ROUNDS),3000) PYTHONMALLOC=malloc \
+		$(BIN)/python -m pytest --timeout 0 tests/preprocessing/decode/test_fuzzing.py tests/server/test_parsing.py \
+		tests/preprocessing/kernels/test_kernels.py::test_these_tests_run_clean_under_address_sanitizer $(PYTEST_ARGS)
 
 test-engines: test-vllm test-sglang
 
@@ -84,6 +90,7 @@ benchmark-videos: install $(VENV)/.benchmark ffmpeg
 
 benchmark-load: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.load
+	$(BIN)/python -m benchmarks.sandbox
 
 benchmark-reduction: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.reduction $(BENCHMARK_ARGS)

@@ -1,4 +1,4 @@
-"""Seeded property tests of what patchwire parses itself: any input gives a result or a PatchwireError."""
+"""Seeded property tests of recipes and the protocol: any input gives a result or a PatchwireError."""
 
 import contextlib
 import fcntl
@@ -12,57 +12,20 @@ import grpc
 import numpy as np
 import pytest
 from google.protobuf.message import DecodeError
-from PIL import Image
 
 from patchwire import preprocessing, recipes, wire
 from patchwire.client import Client
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc, recipe_pb2
-from patchwire.wire.transport import abstract_socket, decode_chunk, encode_chunk
+from patchwire.wire.transport import HEADER, FrameBuffer, abstract_socket, decode_chunk, encode_chunk, pack
 from tests.support import media, models
 from tests.support.calls import works
+from tests.support.fuzzing import ROUNDS, mutated, seeds
 from tests.support.servers import serve, wait_until
 from tests.support.vectors import picture
 
 PIXELS = picture(24, 32)
-ROUNDS = int(os.environ.get("PARSING_ROUNDS", "300"))
-
-
-def mutated(data, draw):
-    data = bytearray(data)
-    for _ in range(draw.choice([1, 1, 2, 6])):
-        at = draw.randrange(min(len(data), draw.choice([40, 300, len(data)])) or 1)
-        patch = draw.choice([draw.randbytes(1), draw.randbytes(4), b"\xff" * 4, bytes(4), b"\x7f\xff\xff\xff"])
-        data[at : at + draw.choice([len(patch), len(patch), 0, 9])] = patch
-    return bytes(data[: draw.randrange(len(data))] if draw.random() < 0.2 else data)
-
-
-def files():
-    exif, image = Image.Exif(), Image.fromarray(PIXELS)
-    exif[0x0112] = 6
-    yield from ((name, media.encode(image, name, exif=exif.tobytes())) for name in ("JPEG", "PNG", "WebP", "AVIF"))
-    yield from ((name, media.encode(image, name)) for name in ("BMP", "TIFF"))
-    yield "GIF", media.encode(image, "GIF", save_all=True, append_images=[image.rotate(90)])
-    yield "keyed PNG", media.encode(image, transparency=(1, 2, 3))
-    for codec, container in (("libx264", "mp4"), ("libx265", "matroska"), ("libx264", "mpegts"), ("mpeg4", "avi")):
-        yield container, media.video(media.moving_frames(6), codec, container)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "name", ["JPEG", "PNG", "WebP", "AVIF", "BMP", "TIFF", "GIF", "keyed PNG", "mp4", "matroska", "mpegts", "avi"]
-)
-@pytest.mark.slow
-def test_a_damaged_header_is_planned_or_refused(name):
-    original, recipe = dict(files())[name], recipes.frames(recipes.FrameSampling(2))
-    for seed in range(ROUNDS):
-        data = mutated(original, random.Random(f"{name} {seed}"))
-        with contextlib.suppress(InvalidArgument):
-            plan = preprocessing.plan(data, recipe)
-            assert min(plan.output_size) > 0, seed
-            if plan.output_bytes < 1e6 and plan.exact:
-                assert preprocessing.process(data, recipe)["frames"].shape[1:3] == plan.output_size, seed
 
 
 def some_recipes(parent):
@@ -114,7 +77,7 @@ def assert_is_whole(recipe):
 def test_an_odd_recipe_is_whole_or_refused(tmp_path):
     accepted = 0
     for recipe in some_recipes(tmp_path):
-        for seed in range(ROUNDS):
+        for seed in seeds(ROUNDS):
             draw, found = random.Random(seed), []
             (tmp_path / "recipe").write_bytes(mutated(json.dumps(recipes.to_dict(recipe)).encode(), draw))
             message = mutated(wire.recipe_to_message(recipe).SerializeToString(), draw)
@@ -132,7 +95,7 @@ def test_an_odd_recipe_is_whole_or_refused(tmp_path):
 
 
 def test_the_fast_reading_of_a_chunk_agrees_with_protobuf():
-    for seed in range(10 * ROUNDS):
+    for seed in seeds(10 * ROUNDS):
         draw = random.Random(seed)
         data = draw.randbytes(draw.choice([1, 5, 127, 128, 16383, 16384]))
         assert (encode_chunk(data), decode_chunk(encode_chunk(data))) == (
@@ -154,9 +117,38 @@ def cut(data, draw):
     return [data[start:stop] for start, stop in itertools.pairwise(edges)]
 
 
+def frames_in(pieces, max_payload_bytes):
+    found, received = [], FrameBuffer(max_payload_bytes)
+    try:
+        for piece in pieces:
+            received.feed(piece)
+            found += iter(received.pop, None)
+    except ValueError:
+        return found, None
+    return found, len(received)
+
+
+def test_damaged_frames_are_read_alike_however_they_arrive_and_no_byte_is_lost():
+    refused = 0
+    for seed in seeds(5 * ROUNDS):
+        draw = random.Random(seed)
+        sent = [(draw.randrange(1, 256), draw.randbytes(draw.choice([0, 1, 40, 300]))) for _ in range(4)]
+        data = b"".join(pack(*frame) for frame in sent)
+        assert frames_in(cut(data, draw), 300) == (sent, 0), seed
+        frames, left = frames_in([data := mutated(data, draw)], 300)
+        assert frames_in(cut(data, draw), 300) == (frames, left), seed
+        assert data.startswith(read := b"".join(pack(*frame) if frame[0] else b"\0" for frame in frames)), seed
+        if left is None:
+            refused += 1
+            assert HEADER.unpack_from(data, len(read))[1] > 300, seed
+        else:
+            assert left == len(data) - len(read) < HEADER.size + 300, seed
+    assert 0 < refused < 5 * ROUNDS
+
+
 def test_chunks_cut_anywhere_join_to_the_same_and_a_broken_reply_is_an_error(stub):
     data, expected = media.clip(4), preprocessing.process(media.clip(4), "frames")
-    for seed in range(ROUNDS // 5):
+    for seed in seeds(ROUNDS // 5):
         draw = random.Random(seed)
         first = pb.ProcessUploadRequest(request={"media": {"upload_bytes": len(data)}, "preset": "frames"})
         header, *chunks, trailer = stub.ProcessUpload(
@@ -200,7 +192,7 @@ def test_any_offer_of_shared_memory_is_used_exactly_or_refused(tmp_path, cache):
     outcomes = set()
     with serve("--workers", 1, "--cache-bytes", cache) as server, grpc.insecure_channel(server.address) as channel:
         stub, client = preprocessing_pb2_grpc.PreprocessingServiceStub(channel), Client(server.address, "stream")
-        for seed in range(ROUNDS // 2):
+        for seed in seeds(ROUNDS // 2):
             draw = random.Random(seed)
             fds = [any_descriptor(draw, tmp_path) for _ in range(draw.choice([0, 1, 1, 1, 1, 3]))]
             with socket.socket(socket.AF_UNIX) as connection:

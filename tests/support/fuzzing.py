@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 
 import pillow_heif
 from PIL import Image, ImageCms
@@ -9,6 +10,22 @@ from PIL import Image, ImageCms
 from tests.support import media
 from tests.support.vectors import picture
 
+ROUNDS = int(os.environ.get("PARSING_ROUNDS", "300"))
+SEED = int(os.environ.get("PARSING_SEED", "0"))
+
+PICTURES = [
+    "JPEG",
+    "PNG",
+    "WebP",
+    "AVIF",
+    "BMP",
+    "TIFF",
+    "moving GIF",
+    "moving PNG",
+    "keyed PNG",
+    "progressive JPEG",
+    "HEIC",
+]
 VIDEOS = [
     ("libx264", "mp4"),
     ("libx264", "mpegts"),
@@ -23,11 +40,26 @@ VIDEOS = [
     ("libvpx-vp9", "webm"),
     ("libsvtav1", "mp4"),
 ]
+NAMES = PICTURES + [f"{codec} in {container}" for codec, container in VIDEOS]
+
+
+def seeds(count):
+    """Each PARSING_SEED has seeds of its own."""
+    return range(SEED * 10**7, SEED * 10**7 + count)
+
+
+def mutated(data, draw):
+    data = bytearray(data)
+    for _ in range(draw.choice([1, 1, 2, 6])):
+        at = draw.randrange(min(len(data), draw.choice([40, 300, len(data)])) or 1)
+        patch = draw.choice([draw.randbytes(1), draw.randbytes(4), b"\xff" * 4, bytes(4), b"\x7f\xff\xff\xff"])
+        data[at : at + draw.choice([len(patch), len(patch), 0, 9])] = patch
+    return bytes(data[: draw.randrange(len(data) or 1)] if draw.random() < 0.2 else data)
 
 
 @functools.cache
 def files():
-    """By a name such as "PNG" or "libx264 in mp4"."""
+    """By their NAMES."""
     exif, image, heic = Image.Exif(), Image.fromarray(picture(40, 48)), io.BytesIO()
     exif[0x0112] = 6
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -43,4 +75,5 @@ def files():
     found["HEIC"] = heic.getvalue()
     for codec, container in VIDEOS:
         found[f"{codec} in {container}"] = media.video(media.moving_frames(6, 64, 64), codec, container)
+    assert [*found] == NAMES
     return found

@@ -14,6 +14,7 @@ from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.image import png
 from patchwire.preprocessing.kernels import _native
 from patchwire.recipes import Decode
+from tests.support.fuzzing import ROUNDS, SEED
 from tests.support.media import encode
 from tests.support.vectors import picture
 
@@ -123,8 +124,8 @@ def outcome(data, rules, kernels):
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_unfilter_equals_pillow_for_any_rows(kernels, channels):
-    random = np.random.default_rng(channels)
-    for _ in range(300):
+    random = np.random.default_rng([channels, SEED])
+    for _ in range(ROUNDS):
         expected = (rows := any_rows(random, channels)).copy()
         assert kernels.unfilter(rows, channels)
         PLAIN.unfilter(expected, channels)
@@ -144,17 +145,17 @@ def test_flatten_equals_pillow_for_every_value_and_alpha(kernels, channels, back
 
 
 def test_a_sound_png_takes_the_fast_way_and_gives_pillows_result(kernels, fast_decodes):
-    random = np.random.default_rng(5)
-    for number in range(300):
+    random = np.random.default_rng([5, SEED])
+    for number in range(ROUNDS):
         data, rules = any_png(random, is_damaged=False), RULES[number % 4]
         assert outcome(data, rules, kernels) == outcome(data, rules, PLAIN), number
-    assert fast_decodes == [True] * 300
+    assert fast_decodes == [True] * ROUNDS
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_damaged_png_gives_pillows_pixels_warnings_or_error(kernels, fast_decodes):
-    random = np.random.default_rng(len(kernels.name))
-    for number in range(1000):
+    random = np.random.default_rng([len(kernels.name), SEED])
+    for number in range(ROUNDS * 10 // 3):
         data, rules = any_png(random, is_damaged=True), RULES[number % 4]
         assert outcome(data, rules, kernels) == outcome(data, rules, PLAIN), number
     assert min(fast_decodes.count(True), fast_decodes.count(False)) > 100

@@ -11,6 +11,7 @@ from patchwire.preprocessing.decode.video.parts import (
     Unpredictable,
     WithParameters,
     entry_if,
+    few,
     require,
     start_code_units,
 )
@@ -114,7 +115,7 @@ def _vp9_frames(packet: memoryview) -> Iterator[memoryview]:
 class _Av1(WithParameters):
     def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
         headers, shown, is_entry = [], 0, False
-        for kind, payload in _av1_units(packet):
+        for kind, payload in few(_av1_units(packet)):
             if kind == 1:
                 headers.append(payload)
             elif kind in (3, 6):

@@ -8,11 +8,13 @@ from patchwire.preprocessing.decode.video.parts import (
     Part,
     Role,
     WithParameters,
+    few,
     require,
     start_code_units,
 )
 
 _SLICE_HEAD_BYTES = 16
+_SEI_HEAD_BYTES = 4096
 
 
 class _Bits:
@@ -55,7 +57,7 @@ def _units(packet: memoryview, length_bytes: int) -> Iterator[memoryview]:
 def _listed_units(data: memoryview, count: int) -> tuple[list[memoryview], memoryview]:
     """The units in an MP4 configuration record's list, and what follows it."""
     units = []
-    for _ in range(count):
+    for _ in few(range(count)):
         end = 2 + int.from_bytes(data[:2])
         units.append(data[2:end])
         data = data[end:]
@@ -71,7 +73,7 @@ class _NalInspector(WithParameters, ABC):
 
     def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
         configured = self._read_extradata() if self._is_first and self._extradata else []
-        units = list(_units(packet, self._length_bytes))
+        units = few(_units(packet, self._length_bytes))
         require(all(unit[0] < 0x80 for unit in units))
         parameters = [unit for unit in units if self._is_parameter_set(unit)]
         self._check_parameters(parameters)
@@ -180,7 +182,7 @@ def _skip_scaling_list(bits: _Bits, length: int) -> None:
 
 def _recovers_at_once(sei: memoryview) -> bool:
     """Whether it has a recovery point with a count of 0. With intra refresh a keyframe is no entry."""
-    messages = _unescape(sei[1:])
+    messages = _unescape(sei[1:_SEI_HEAD_BYTES])
     while len(messages) > 2 and messages[0] != 0xFF:
         size_end = 2 + len(messages[1:]) - len(messages[1:].lstrip(b"\xff"))
         if messages[0] == 6:
@@ -199,7 +201,7 @@ class Hevc(_NalInspector):
         units, rest = [], record[23:]
         for _ in range(record[22]):
             listed, rest = _listed_units(rest[3:], int.from_bytes(rest[1:3]))
-            units += listed
+            units = few(units + listed)
         return units
 
     def _is_parameter_set(self, unit: memoryview) -> bool:

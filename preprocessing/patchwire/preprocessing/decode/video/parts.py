@@ -5,9 +5,10 @@ make a frame depend on packets before its entry point.
 """
 
 import enum
+import itertools
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
 
 
 class Unpredictable(Exception):
@@ -36,11 +37,21 @@ Inspector = Callable[[memoryview, bool], Part]
 """Takes each packet in turn, with the container's keyframe flag."""
 
 _START_CODE = re.compile(b"\0\0\x01")
+# Far above what encoders write. Past them, inspecting a packet would cost much more than its bytes.
+_MAX_UNITS, _MAX_PARAMETER_SETS, _MAX_PARAMETER_BYTES = 8192, 512, 1 << 16
+
+_Unit = TypeVar("_Unit")
 
 
 def require(holds: object) -> None:
     if not holds:
         raise Unpredictable
+
+
+def few(units: Iterable[_Unit]) -> list[_Unit]:
+    found = list(itertools.islice(units, _MAX_UNITS + 1))
+    require(len(found) <= _MAX_UNITS)
+    return found
 
 
 def entry_if(is_entry: object) -> Part:
@@ -55,6 +66,7 @@ class WithParameters:
         self._known: list[bytes] | None = None
 
     def _check_parameters(self, units: list[memoryview]) -> None:
+        require(len(units) <= _MAX_PARAMETER_SETS and sum(map(len, [*units, self._extradata])) <= _MAX_PARAMETER_BYTES)
         parameters = [bytes(unit).rstrip(b"\0") for unit in units]
         if self._known is None:
             self._known = parameters or [self._extradata]
@@ -62,7 +74,7 @@ class WithParameters:
 
 
 def start_code_units(packet: memoryview) -> Iterator[memoryview]:
-    starts = [match.end() for match in _START_CODE.finditer(packet)]
+    starts = few(match.end() for match in _START_CODE.finditer(packet))
     require(starts and not any(packet[: starts[0] - 1]))
     for start, following in zip(starts, [*starts[1:], len(packet) + 3], strict=True):
         yield packet[start : following - 3]
