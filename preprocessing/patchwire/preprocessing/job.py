@@ -135,6 +135,8 @@ class Work:
     """Called often during long work. It raises to stop the job."""
     admit: Callable[[int, bool], None] = lambda memory_bytes, is_long: None
     """Told the most memory that the job will have at once, and whether it reads a video, before it does either."""
+    weigh: Callable[[int], None] = lambda work_bytes: None
+    """Told before `admit` about how much work a picture is, as the bytes that a decoder would write in that time."""
     threads: Threads = field(default_factory=Threads)
     _timings: dict[str, float] = field(default_factory=dict, init=False)
 

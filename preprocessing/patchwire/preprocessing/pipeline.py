@@ -145,6 +145,7 @@ def _admit(media: Still | Clip, planned: Plan, job: Job, slots: int = 1) -> Exec
     """The last step before anything large is allocated. A stream has two `slots` for its batches."""
     executor = Executor(planned, job, media.label)
     job.limits.check_output(media.label, planned.output_bytes)
+    job.weigh(media.decode_bytes + (executor.memory_bytes + planned.output_bytes) // 8)  # Kernels outrun decoders.
     job.admit(media.decode_bytes + executor.memory_bytes + slots * planned.output_bytes, False)
     executor.plan = job.route(planned, isinstance(media, Still) and _takes_planes(media, planned))
     executor.ask_for_threads()

@@ -61,6 +61,7 @@ def _make(clips: Mapping[str, Clip], text: str, job: Job) -> Result:
     specs += [TensorSpec(name, "uint8", shape, shape) for name, shape in copied.items()]
     specs += plans["reference"].specs if "reference" in plans else []
     job.limits.check_output("the sample", output_bytes := sum(spec.stored_bytes for spec in specs))
+    job.weigh(sum(clip.decode_bytes for clip in clips.values()))
     # Pictures are decoded and resized one at a time.
     job.admit(output_bytes + max(clips[role].decode_bytes + executors[role].memory_bytes for role in clips), False)
     for executor in executors.values():

@@ -31,7 +31,7 @@ class Lease:
     """A server's hold on one segment, which lasts while the socket is open."""
 
     def __init__(self, socket_name: str, server: pb.InfoResponse, timeout: float) -> None:
-        self.server_addresses = list(server.tcp_addresses)
+        self.socket_name, self.server_addresses = socket_name, list(server.tcp_addresses)
         self.has_been_used = self.is_revoked = False
         self.socket, self.poll, self._closing = socket.socket(socket.AF_UNIX), select.poll(), threading.Lock()
         self.poll.register(self.socket, select.POLLIN)
