@@ -41,7 +41,6 @@ def test_another_image_format_is_refused_by_name(client, format, name):
 @pytest.mark.parametrize(
     ("codec", "container", "pix_fmt", "name"),
     [
-        ("mpeg2video", "mpeg", "yuv420p", "MPEG program stream"),
         ("libvpx", "ogg", "yuv420p", "Ogg"),
         ("libvpx", "ivf", "yuv420p", "IVF"),
         ("ffv1", "nut", "yuv420p", "NUT"),

@@ -234,6 +234,7 @@ class _Videos(_Accelerated):
         chosen = self.sample_frames(metadata=metadata, **settings) if settings["do_sample_frames"] else range(count)
         metadata.frames_indices, metadata.video_backend = [int(index) for index in chosen], "patchwire"
         exact = replace(recipe, sampling=FrameSampling(indices=metadata.frames_indices))
+        exact = replace(exact, decode=replace(exact.decode, composite_transparency=False))
         (result,) = process_all(self._client, [file], exact, None)
         found = replace(result.plan, frame_count=result.plan.frame_count or count)
         if obstacle := _torchcodec.obstacle_after(found, count, header):

@@ -70,6 +70,8 @@ class Encoded:
             raise Mismatch("OpenCV counts other frames in the video than FFmpeg decodes")
         if any("mirrored" in step and "upright" in step for step in plan.steps):
             raise Mismatch("the video asks to be mirrored, which OpenCV ignores")
+        if any(step.startswith("took track") for step in plan.steps):
+            raise Mismatch("OpenCV takes the video's first track, which is not its default")
 
 
 class Frame(NamedTuple):
@@ -192,7 +194,7 @@ def _video(media_io: Any, payload: Payload) -> Any:
     frames.patchwire_encoded = Encoded(
         payload,
         Size(*frames.shape[1:3]),
-        Decode(),
+        Decode(composite_transparency=False),
         partial(unbudgeted.load_bytes, payload.content),
         metadata["frames_indices"],
         (metadata.pop("packet_count"), metadata["total_num_frames"]),

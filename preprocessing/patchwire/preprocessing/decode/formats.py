@@ -7,7 +7,7 @@ from patchwire.internal.inputs import Payload
 
 ACCEPTED = (
     "send JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, JPEG XL or JPEG 2000, "
-    "or video in MP4, MOV, MKV, WebM, TS, AVI, FLV, ASF, raw H.264 or raw HEVC"
+    "or video in MP4, MOV, MKV, WebM, TS, MPG, AVI, FLV, ASF, raw H.264 or raw HEVC"
 )
 
 FOR_SOUND = "for its sound, use recipes.audio(), or the preset audio"
@@ -40,6 +40,7 @@ _CONTAINERS = _table(
         "AVI": rb"RIFF....AVI ",
         "FLV": rb"FLV\x01",
         "ASF": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+        "MPEG-PS": rb"\0\0\x01\xba",
         "MPEG-TS": rb"(....)?G.{187}(....)?G",
     }
 )
@@ -69,7 +70,6 @@ _UNSUPPORTED = _table(
         "a Radiance HDR image": rb"#\?RADIANCE",
         "a TGA image": rb".[\0\x01][\x01-\x03\x09-\x0b]\0\0..[\0\x18\x20]\0{4}....[\x08\x10\x18\x20]",
         "a DICOM file": rb".{128}DICM",
-        "an MPEG program stream (MPG, VOB)": rb"\0\0\x01\xba",
         "a raw MPEG-1, MPEG-2 or MPEG-4 stream": rb"\0\0\x01[\xb0\xb3]",
         "an IVF video": rb"DKIF",
         "a Y4M video": rb"YUV4MPEG2",

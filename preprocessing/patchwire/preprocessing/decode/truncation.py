@@ -19,6 +19,8 @@ def is_cut_short(source: Payload, format: str | None) -> bool:
             return _ends_inside_the_segment(source)
         case "MPEG-TS":
             return all(source.size % packet_bytes for packet_bytes in (188, 192, 204))
+        case "MPEG-PS":
+            return _ends_inside_a_pack(source)
         case "FLV":
             # Each tag is followed by its own length.
             length = _number(source, max(0, source.size - 4), 4)
@@ -67,6 +69,17 @@ def _ends_inside_the_segment(source: Payload) -> bool:
     unknown = (1 << 7 * width) - 1  # What a live recording writes.
     length = _number(source, start, width) & unknown
     return start < 4 or (length != unknown and start + width + length > source.size)
+
+
+def _ends_inside_a_pack(source: Payload) -> bool:
+    tail = bytes(source.read(max(0, source.size - (1 << 17))))
+    if (start := tail.rfind(b"\0\0\x01\xba")) < 0:
+        return False
+    header = tail[start : start + 14].ljust(14, b"\0")
+    start += 14 + (header[13] & 7) if header[4] >> 6 == 1 else 12  # MPEG-2's header, or MPEG-1's.
+    while start + 3 < len(tail) and tail.startswith(b"\0\0\x01", start) and tail[start + 3] > 0xBA:
+        start += 6 + int.from_bytes(tail[start + 4 : start + 6])
+    return start > len(tail) or tail[start:] in (b"\0", b"\0\0", b"\0\0\x01")
 
 
 def _number(source: Payload, offset: int, length: int, order: str = "big") -> int:

@@ -13,10 +13,11 @@ from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.source import Clip, Frame, Replan
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
+from patchwire.preprocessing.decode.video import alpha
 from patchwire.preprocessing.decode.video.description import describe
 from patchwire.preprocessing.decode.video.index import Index, Scan
 from patchwire.preprocessing.decode.video.runs import IndexBroken, RunDecoder, thread_bytes
-from patchwire.preprocessing.decode.video.track import Track, open_track
+from patchwire.preprocessing.decode.video.track import Probe, Track, open_track
 from patchwire.preprocessing.job import Job
 from patchwire.recipes import Size
 
@@ -32,7 +33,9 @@ class Video(Clip):
     def open(self) -> Generator[int, None, None]:
         source, job = self._source, self._job
         yield 0
-        with open_track(source, job) as track:
+        self._probe = Probe.of(source, job)
+        yield self._probe.decode_bytes
+        with open_track(source, job, self._probe) as track:
             yield track.decode_bytes
             scan, self.decode_bytes = Scan(track), track.decode_bytes
             self._thread_bytes = thread_bytes(track)
@@ -47,6 +50,9 @@ class Video(Clip):
                 raise unreadable(source, container, "it has no frame that decodes")
             self.description, self._display = describe(source, track, first_frames[0], job.recipe.decode)
             self.decode_bytes += self._display.geometry.stretch_bytes
+            if not track.is_first:
+                self.description.steps.insert(0, f"took track {track.stream.index}, which is the file's default")
+            self._compositor = self._compositor_for(track, first_frames[0])
             cut_short = is_cut_short(source, track.container_name)
             if cut_short or track.is_damaged:
                 self.description.warn(_CUT_SHORT if cut_short else _DAMAGED)
@@ -54,9 +60,22 @@ class Video(Clip):
             self._packet_times = self.times = scan.times()
             self.keyframes = scan.keyframes()
             self.duration_seconds, self.header_rate = scan.duration_seconds(), track.header_rate
+            self.last_seconds, self.has_sound = scan.last_seconds(self.typical_seconds, not cut_short), track.has_sound
             trusted = job.recipe.decode.trust_index and not cut_short
             self._index = scan.index(first_frames[0].pts) if trusted else None
         self.is_counted = self._index is not None
+
+    def _compositor_for(self, track: Track, first: av.VideoFrame) -> alpha.Compositor | None:
+        rules = self._job.recipe.decode
+        may_have_alpha = track.has_side_alpha or alpha.has_alpha(first)
+        if may_have_alpha and not (first.format.has_palette and track.codec_name != "PNG"):
+            composited = f"composited transparency on {rules.background or 'white'}"
+            self.description.steps.append(composited if rules.composite_transparency else "dropped transparency")
+        # Each PNG frame has a format of its own.
+        if not rules.composite_transparency or not (may_have_alpha or track.codec_name == "PNG"):
+            return None
+        self.decode_bytes += alpha.BYTES_PER_PIXEL * first.height * first.width
+        return alpha.Compositor(rules, track.container_name == "AVI" and track.decoder.name in ("rawvideo", "huffyuv"))
 
     def count(self) -> None:
         if not self.is_counted:
@@ -92,10 +111,12 @@ class Video(Clip):
     def _sequence(self) -> Generator[tuple[float, av.VideoFrame], None, None]:
         """The decode that defines the frames. Run to its end, it makes `times` exact."""
         times, is_key = array("d"), array("b")
-        with open_track(self._source, self._job) as track:
+        with open_track(self._source, self._job, self._probe) as track:
             for frame in track.frames():
                 if frame.pts is not None and self._has_display_times:
                     times.append(track.seconds(frame.pts))
+                elif times and track.container_name in ("MPEG-PS", "MPEG-TS"):  # These may stamp only some frames.
+                    times.append(times[-1] + track.frame_seconds)
                 elif len(times) < len(self._packet_times):
                     times.append(self._packet_times[len(times)])
                 else:
@@ -113,7 +134,7 @@ class Video(Clip):
         with ExitStack() as opened:
 
             def open_another() -> Track:
-                return opened.enter_context(open_track(self._source, job))
+                return opened.enter_context(open_track(self._source, job, self._probe))
 
             track = open_another()
             with closing(RunDecoder(track, runs, wanted, job, open_another).frames()) as frames:
@@ -127,6 +148,8 @@ class Video(Clip):
             self.description.warn("the video changes size, so later frames are scaled to the size of the first")
         try:
             pixels = self._display.to_rgb(frame, self._converter)
+            if self._compositor is not None:
+                pixels = self._compositor.flatten(pixels, frame)
         except av.FFmpegError as error:
             raise InvalidArgument(
                 f"{self.label} has {frame.format.name} frames in a colour space that FFmpeg cannot convert to RGB "

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire.preprocessing.decode.video.alpha import side_packet
 from patchwire.preprocessing.decode.video.inspectors import inspector
 from patchwire.preprocessing.decode.video.parts import ORDER_PERIOD, Inspector, Role, Unpredictable
 from patchwire.preprocessing.decode.video.track import Packet, Track
 
 _Numbers = NDArray[np.int64]
+_LONG_HOLD_FRAMES = 2.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,12 +67,16 @@ class Scan:
         self._timestamps, self._roles, self._layers, self._orders, self._shown = (array("q") for _ in range(5))
         self._is_key = array("b")
         self._has_all_timestamps = True
+        self._start: int | None = None
         self._end: int | None = None
+        self._last = -1 << 63, 0
+        """The timestamp and the duration of the frame that is shown last."""
         # These store only the order of decoding, and FFmpeg guesses the rest.
         self.has_display_times = not (track.container_name in ("AVI", "ASF") and track.decoder.has_b_frames)
         self._inspect: Inspector | None
         try:
             self._inspect = inspector(track.decoder.name, track.decoder.extradata or b"")
+            self._inspect_alpha = inspector(track.decoder.name, b"") if track.has_side_alpha else None
         except Unpredictable:
             self._inspect = None
 
@@ -83,12 +89,19 @@ class Scan:
         if timestamp is not None and not packet.is_discard:
             end = timestamp + (packet.duration or 0)
             self._end = end if self._end is None else max(self._end, end)
+            self._start = timestamp if self._start is None else min(self._start, timestamp)
+            self._last = max(self._last, (timestamp, packet.duration or 0))
         if self._inspect is None:
             return
         try:
             if packet.has_sidedata("new_extradata") or packet.has_sidedata("palette"):
                 raise Unpredictable
             role, layer, order = self._inspect(memoryview(packet), packet.is_keyframe)
+            if self._inspect_alpha is not None and role == Role.ENTRY:
+                # Alpha has an encoder of its own, which need not put its keyframes in the same places.
+                side = side_packet(packet)
+                if side is None or self._inspect_alpha(memoryview(side), packet.is_keyframe).role != Role.ENTRY:
+                    role = Role.REFERENCE
         except (Unpredictable, IndexError):
             self._inspect = None
         else:
@@ -100,7 +113,9 @@ class Scan:
         """Exact if `index` is not None, else an estimate."""
         timestamps = np.sort(np.asarray(self._timestamps)[np.asarray(self._shown, bool)])
         if not self._has_all_timestamps:
-            return np.arange(len(timestamps), dtype=np.float64) * self._track.frame_seconds
+            is_stamped = self._track.container_name in ("MPEG-PS", "MPEG-TS")
+            start = self._track.seconds(self._start or 0) if is_stamped else 0.0
+            return start + np.arange(len(timestamps), dtype=np.float64) * self._track.frame_seconds
         return np.array([self._track.seconds(timestamp) for timestamp in timestamps.tolist()])
 
     def keyframes(self) -> NDArray[np.intp]:
@@ -111,10 +126,26 @@ class Scan:
         )
 
     def duration_seconds(self) -> float | None:
+        if self._start is None or self._end is None or not self._has_all_timestamps:
+            return None
+        return max(0.0, self._track.seconds(self._end) - self._track.seconds(self._start))
+
+    def last_seconds(self, typical_seconds: float, is_whole: bool) -> float | None:
+        """How long the last frame is shown, where the file says.
+
+        Only MP4 and Matroska store a packet's duration. With B-frames MP4 may put a long one on the wrong packet, and
+        a header's end may be out by a few frames, so the header settles only long holds.
+        """
+        track = self._track
         if self._end is None or not self._has_all_timestamps:
             return None
-        start = int(np.asarray(self._timestamps)[np.asarray(self._shown, bool)].min())
-        return max(0.0, self._track.seconds(self._end) - self._track.seconds(start))
+        start, own = map(track.seconds, self._last)
+        own = own if track.container_name in ("MP4", "Matroska") else 0.0
+        if is_whole and (end := track.stated_end_seconds) is not None:
+            stated = (min(end, track.seconds(self._end)) if track.container_name == "MP4" else end) - start
+            if stated > 0 and max(stated, own) > _LONG_HOLD_FRAMES * typical_seconds:
+                return stated
+        return own or None
 
     def index(self, first_frame_timestamp: int | None) -> Index | None:
         sound = self._has_all_timestamps and self.has_display_times and not self._track.is_damaged

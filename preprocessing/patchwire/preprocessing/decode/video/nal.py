@@ -181,12 +181,15 @@ def _skip_scaling_list(bits: _Bits, length: int) -> None:
 
 
 def _recovers_at_once(sei: memoryview) -> bool:
-    """Whether it has a recovery point with a count of 0. With intra refresh a keyframe is no entry."""
+    """Whether it has a recovery point with a count of 0, and with exact_match_flag.
+
+    With intra refresh a keyframe is no entry, and without the flag the frames after it are only near the right ones.
+    """
     messages = _unescape(sei[1:_SEI_HEAD_BYTES])
     while len(messages) > 2 and messages[0] != 0xFF:
         size_end = 2 + len(messages[1:]) - len(messages[1:].lstrip(b"\xff"))
         if messages[0] == 6:
-            return messages[size_end] >= 0x80
+            return messages[size_end] >= 0xC0
         messages = messages[size_end + sum(messages[1:size_end]) :]
     return False
 

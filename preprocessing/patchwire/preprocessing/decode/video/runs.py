@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import av
 
+from patchwire.preprocessing.decode.video.alpha import side_frame
 from patchwire.preprocessing.decode.video.index import Run
 from patchwire.preprocessing.decode.video.track import Packet, Track
 from patchwire.preprocessing.job import Work
@@ -51,7 +52,7 @@ def _decode_run(
     expected = iter(run.timestamps)
     if not track.has_decoded and run.packets[0] != 0:
         track.decode(first)  # It may hold parameters, or an encoder's version, that the decoder goes by.
-    track.decoder.flush_buffers()
+    track.flush()
     for packet in itertools.chain(packets, [None]):
         frames = track.decode(packet)
         if track.is_damaged:
@@ -226,4 +227,4 @@ def _packet_bytes(packet: Packet | None) -> int:
 
 
 def _frame_bytes(frame: av.VideoFrame) -> int:
-    return sum(plane.buffer_size for plane in frame.planes)
+    return sum(plane.buffer_size for each in (frame, side_frame(frame)) if each is not None for plane in each.planes)

@@ -1,17 +1,21 @@
 """A file's video track, opened through an allow-list of FFmpeg's demuxers and decoders."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
+from av.video.stream import VideoStream
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.truncation import unreadable
+from patchwire.preprocessing.decode.video import alpha
 from patchwire.preprocessing.job import Job
 from patchwire.recipes import Size
 
@@ -21,6 +25,7 @@ _CONTAINERS = {
     "mov": "MP4",
     "matroska": "Matroska",
     "mpegts": "MPEG-TS",
+    "mpeg": "MPEG-PS",
     "avi": "AVI",
     "flv": "FLV",
     "live_flv": "FLV",
@@ -57,43 +62,67 @@ _CODECS = {
 }
 _OPTIONS = {
     "format_whitelist": ",".join(_CONTAINERS),
-    "codec_whitelist": ",".join(_CODECS),
     # The bytes come through a callback, so no demuxer has a reason to open anything.
     "protocol_whitelist": "none",
 }
+_SURVEY_OPTIONS = {
+    # It reads all that the probe could, and so meets every track that the probe would.
+    "analyzeduration": str(1 << 50),
+    "scan_all_pmts": "1",
+    "skip_estimate_duration_from_pts": "1",
+}
+_LIST_THEIR_TRACKS = ("MP4", "Matroska", "AVI", "ASF")
+"""In the others, a track can turn up anywhere."""
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _BYTES_PER_PIXEL = 48  # Sixteen reference frames of 10-bit 4:2:0.
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """How to open a file. FFmpeg would decode the start of every track to learn its format, all at once."""
+
+    decode_bytes: int
+    decodes: bool
+    options: dict[str, str]
+    stream_options: list[dict[str, str]]
+
+    @classmethod
+    def of(cls, source: Payload, job: Job) -> "Probe":
+        """Reads the headers with no decoder, so that limits are checked before the first one runs."""
+        with _opened(source, _SURVEY_OPTIONS, decodes=False) as container:
+            chosen, limit = _chosen(container, source), _pixel_limit(job)
+            size = Size(chosen.codec_context.height, chosen.codec_context.width)
+            job.limits.check_pixels(source.label, size)
+            decode_bytes = _BYTES_PER_PIXEL * size.height * size.width
+            if _container_name(container) in _LIST_THEIR_TRACKS:
+                others = {"max_pixels": "1", "skip_frame": "all"}
+                return cls(decode_bytes, True, {}, [limit if each is chosen else others for each in container.streams])
+            return cls(decode_bytes, len(container.streams.video) == 1, limit, [])
+
+
 class Track:
     def __init__(self, container: InputContainer, source: Payload, job: Job) -> None:
-        self._container, self._job = container, job
-        footage = [stream for stream in container.streams.video if not stream.disposition & _NOT_FOOTAGE]
-        if not footage:
-            raise InvalidArgument(
-                f"{source.label} has no video stream (sound and cover art are not video): send a file with one, "
-                f"or {formats.FOR_SOUND}",
-                "NO_VIDEO_STREAM",
-            )
-        self.stream = footage[0]
+        self._container, self._job, self._label = container, job, source.label
+        self.stream = _chosen(container, source)
         self.decoder = self.stream.codec_context
-        if self.decoder is None or self.decoder.name not in _CODECS:
-            codec = "an unknown codec" if self.decoder is None else f"the codec {self.decoder.name}"
-            raise InvalidArgument(
-                f"{source.label} uses {codec}, which is not supported: "
-                f"use one of {', '.join(dict.fromkeys(_CODECS.values()))}",
-                "UNSUPPORTED_FORMAT",
-            )
         job.limits.check_pixels(source.label, Size(self.decoder.height, self.decoder.width))
         if container.format.name.startswith("mov"):  # Its header lists every packet.
             job.limits.check_frames(source.label, self.stream.frames)
         self.decode_bytes = _BYTES_PER_PIXEL * self.decoder.height * self.decoder.width
         # FFmpeg's own threads would make the repair of a damaged frame vary.
-        self.decoder.thread_count = 1
-        self.container_name = _CONTAINERS[container.format.name.split(",")[0]]
+        self.decoder.thread_count, self.decoder.options = 1, _pixel_limit(job)
+        self.container_name = _container_name(container)
         self.codec_name = _CODECS[self.decoder.name]
+        self.is_first = self.stream is _footage(container)[0]
+        self.has_sound = bool(container.streams.audio)
+        self.has_side_alpha = self._tag("alpha_mode") == "1" and self.codec_name in ("VP8", "VP9", "AV1")
+        self._alpha_decoder: Any = None
+        if self.has_side_alpha and job.recipe.decode.composite_transparency:
+            self._alpha_decoder = av.CodecContext.create(self.decoder.name, "r")
+            self._alpha_decoder.thread_count, self._alpha_decoder.options = 1, _pixel_limit(job)
+            self.decode_bytes *= 2
         self.has_decoded = False
         self.is_damaged = False
         """Whether reading or decoding has met a fault so far."""
@@ -114,15 +143,31 @@ class Track:
     def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         """A packet that fails gives no frame. None drains the decoder."""
         self.has_decoded = True
+        frames = self._decode(self.decoder, packet)
+        if self._alpha_decoder is not None and packet is not None and (side := alpha.side_packet(packet)):
+            # These codecs put each frame out at once.
+            for frame, plane in zip(frames, self._decode(self._alpha_decoder, av.Packet(side)), strict=False):
+                if (plane.height, plane.width) == (frame.height, frame.width):
+                    frame.opaque = plane
+                else:
+                    self.is_damaged = True
+        return frames
+
+    def _decode(self, decoder: Any, packet: Packet | None) -> list[av.VideoFrame]:
         try:
-            frames = self.decoder.decode(packet)
+            frames: list[av.VideoFrame] = decoder.decode(packet)
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
                 raise
-            self.is_damaged = True
-            return []
+            frames, self.is_damaged = [], True
+        self._job.limits.check_pixels(f"a frame of {self._label}", Size(decoder.height, decoder.width))
         self.is_damaged |= any(frame.is_corrupt for frame in frames)
         return frames
+
+    def flush(self) -> None:
+        self.decoder.flush_buffers()
+        if self._alpha_decoder is not None:
+            self._alpha_decoder.flush_buffers()
 
     def frames(self) -> Iterator[av.VideoFrame]:
         for packet in self.packets():
@@ -146,15 +191,83 @@ class Track:
         rate = self.decoder.framerate or self.stream.average_rate or 25
         return float(1 / rate)
 
+    @property
+    def stated_end_seconds(self) -> float | None:
+        """When the header says that the track ends. A transport stream has no header, and FLV's is often stale."""
+        stream, whole = self.stream, self._container.duration
+        is_alone = len(self._container.streams) == 1
+        if self.container_name in ("MP4", "AVI") or (self.container_name == "ASF" and is_alone):
+            return self.seconds((stream.start_time or 0) + stream.duration) if stream.duration else None
+        if self.container_name != "Matroska" or not whole:
+            return None
+        if tag := re.fullmatch(r"(\d{1,9}):(\d\d):(\d\d\.\d{1,9})", self._tag("duration")):
+            return min(whole / av.time_base, 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3]))
+        return whole / av.time_base if is_alone else None
+
+    def _tag(self, name: str) -> str:
+        return next((value for key, value in self.stream.metadata.items() if key.lower() == name), "")
+
 
 @contextmanager
-def open_track(source: Payload, job: Job) -> Iterator[Track]:
+def open_track(source: Payload, job: Job, probe: Probe) -> Iterator[Track]:
+    with _opened(source, {}, probe.decodes, options=probe.options, stream_options=probe.stream_options) as container:
+        yield Track(container, source, job)
+
+
+@contextmanager
+def _opened(source: Payload, settings: dict[str, str], decodes: bool, **others: Any) -> Iterator[InputContainer]:
+    settings = _OPTIONS | settings | {"codec_whitelist": ",".join(_CODECS) if decodes else "none"}
+    container_format = formats.container_format(source)
+    # FFmpeg takes a short program stream for the raw stream inside it.
+    demuxer = "mpeg" if container_format == "MPEG-PS" else None
     with source.open() as file:
         try:
-            container = av.open(file, "r", container_options=dict(_OPTIONS), **_LENIENT_TAGS)
+            container = av.open(file, "r", demuxer, container_options=settings, **others, **_LENIENT_TAGS)
         except av.FFmpegError as error:
-            if container_format := formats.container_format(source):
+            if container_format:
                 raise unreadable(source, container_format, error.strerror) from None
             raise formats.not_media(source) from None
         with container:
-            yield Track(container, source, job)
+            yield container
+
+
+def _container_name(container: InputContainer) -> str:
+    return _CONTAINERS[container.format.name.split(",")[0]]
+
+
+def _footage(container: InputContainer) -> list[VideoStream]:
+    return [stream for stream in container.streams.video if not stream.disposition & _NOT_FOOTAGE]
+
+
+def _chosen(container: InputContainer, source: Payload) -> VideoStream:
+    """The default track, else the first. Many writers mark every track, and then a still one gives way."""
+    footage = _footage(container)
+    if not footage:
+        raise InvalidArgument(
+            f"{source.label} has no video stream (sound and cover art are not video): send a file with one, "
+            f"or {formats.FOR_SOUND}",
+            "NO_VIDEO_STREAM",
+        )
+    marked = [stream for stream in footage if stream.disposition & Disposition.default]
+    stream = min(marked or footage[:1], key=_is_still)
+    decoder = stream.codec_context
+    if decoder is None or decoder.name not in _CODECS:
+        codec = "an unknown codec" if decoder is None else f"the codec {decoder.name}"
+        raise InvalidArgument(
+            f"{source.label} uses {codec}, which is not supported: "
+            f"use one of {', '.join(dict.fromkeys(_CODECS.values()))}",
+            "UNSUPPORTED_FORMAT",
+        )
+    return stream
+
+
+def _is_still(stream: VideoStream) -> bool:
+    """Matroska does not count frames, but states how long a track lasts."""
+    lasts = re.fullmatch(r"00:00:(\d\d\.\d+)", stream.metadata.get("DURATION", ""))
+    is_brief = lasts is not None and float(lasts[1]) * float(stream.average_rate or 25) < 1.5
+    return stream.frames == 1 or is_brief or bool(stream.disposition & Disposition.still_image)
+
+
+def _pixel_limit(job: Job) -> dict[str, str]:
+    """A backstop, for a frame that is far larger than its header said. FFmpeg counts its padding too."""
+    return {"max_pixels": str(min(2 * job.limits.max_pixels + (1 << 20), (1 << 31) - 1))}
