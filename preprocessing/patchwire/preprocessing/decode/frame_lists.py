@@ -10,7 +10,7 @@ import numpy as np
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload, exif_orientation
 from patchwire.preprocessing.decode import formats
-from patchwire.preprocessing.decode.image import color
+from patchwire.preprocessing.decode.image import color, tags
 from patchwire.preprocessing.decode.image.file import ImageFile
 from patchwire.preprocessing.decode.source import UPRIGHT, Clip, Description, Frame, Orientation, Replan, Still
 from patchwire.preprocessing.job import Job
@@ -38,11 +38,12 @@ class PillowImage(Still):
         self._orientation = Orientation.from_exif(exif_orientation(self._image)) if is_turned else UPRIGHT
         size = self._orientation.size(Size(self._image.height, self._image.width))
         self.description = Description(f"{self._image.mode} pixels", size, self._orientation.steps)
-        color.describe(self._image, self._rules, self.description, 8)
+        shown = tags.read(source, self.description.format, self._image)
+        self._mapped = color.describe(self._image, self._rules, self.description, 8, shown)
         self.decode_bytes = 2 * source.size
 
     def decode(self, into: Pixels | None = None) -> Pixels:
-        return self._orientation.view(color.to_rgb(self._image, self._rules, self.description))
+        return self._orientation.view(color.to_rgb(self._image, self._rules, self.description, mapped=self._mapped))
 
 
 class RawFrames(Clip):
