@@ -16,9 +16,10 @@ import pytest
 from patchwire import recipes
 from patchwire.plan import LEVELS, RAW, Table
 from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.decode import tone
 from patchwire.preprocessing.decode.source import Orientation
 from patchwire.preprocessing.kernels import _native, compiled, floats
-from patchwire.preprocessing.kernels.interface import Conversion, Pass, Ycbcr
+from patchwire.preprocessing.kernels.interface import TONE_MAP, Conversion, Pass, Ycbcr
 from patchwire.recipes.families.inkling import patch_grid, table_for
 from tests.support import arm
 from tests.support.media import any_pixels, any_side
@@ -242,12 +243,38 @@ def test_the_extension_refuses_arrays_that_do_not_fit():
         (lambda: _native.to_planes(pixels, np.zeros((3, 8, 7), np.float32), bytes(1024), 0), "planes must be"),
         (lambda: _native.to_planes(pixels, tile[..., :7], PLAIN_BYTES.tobytes(), 0), "cover the picture"),
         (lambda: _native.to_planes(pixels, tile, bytes(768), 0), "257"),
+        (lambda: _native.tone_map((pixels[..., 0],) * 3, pixels, bytes(8), 0), "one TONE_MAP"),
+        (lambda: _native.tone_map((pixels[:7, :, 0],) * 3, pixels, np.zeros(1, TONE_MAP), 0), "half or a quarter"),
         (lambda: _native.copy(pixels, pixels[:4].copy()), "sizes differ"),
         (lambda: _native.reduce(patches, pixels[:7], 0, 1.0, 0.0, 0), "one byte for each value"),
         (lambda: _native.reduce(patches, pixels, 2, 1.0, 0.0, 0), "values of the type named"),
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_tone_map_equals_the_plain_path_for_any_planes(kernels):
+    random = np.random.default_rng(7)
+    for _ in range(40):
+        size, bits = (int(random.integers(1, 6)), any_side(random) * 2 - 1), int(random.choice([8, 10, 16]))
+        shifts, spacing = [(0, 0), *[random.integers(0, 3, 2)] * 2], int(random.choice([1, 1, 3]))
+        shapes = [[-(-side >> shift) for side, shift in zip(size, each, strict=True)] for each in shifts]
+        # A decoder may leave samples above what their bits allow.
+        most, dtype = (256, np.uint8) if bits == 8 else (min(1100 << bits - 10, 1 << 16), np.uint16)
+        planes = [random.integers(0, most, (*shape, spacing), dtype)[::-1, :, 0] for shape in shapes]
+        colours = tone.Colours(int(random.choice([9, 12])), int(random.choice([1, 16, 18])), 4000)
+        tables = tone._tables(colours, tone.Coding(bits, spacing == 3, tone.LUMAS.get(random.choice([0, 9, 9]))))
+        found, expected = np.empty((2, *size, 3), np.uint8)
+        kernels.tone_map(planes, found, tables)
+        PLAIN.tone_map(planes, expected, tables)
+        assert np.array_equal(found, expected)
+
+
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
+def test_the_plain_path_crops_a_very_long_line_as_pillow_does(filter):
+    pixels = any_pixels(np.random.default_rng(0), 2, 999)
+    whole = resized(PLAIN, pixels, Pass(1, filter, 999, 70_001, 0, 70_001))
+    assert np.array_equal(resized(PLAIN, pixels, Pass(1, filter, 999, 70_001, 35_000, 300)), whole[:, 35_000:35_300])
 
 
 def test_reduce_equals_numpy_for_any_bits_and_strides(kernels):

@@ -13,7 +13,7 @@ from tests.support.servers import tool
 
 ROOT = Path(__file__).parents[3]
 NATIVE = ROOT / "preprocessing/native"
-NAME, WEIGHTS, RESIZE, RESIZE_FLOATS, PATCHIFY, TO_PLANES, REDUCE = range(7)
+NAME, WEIGHTS, RESIZE, RESIZE_FLOATS, PATCHIFY, TO_PLANES, REDUCE, TONE_MAP = range(8)
 NOTHING = np.empty(0, np.uint8)
 
 
@@ -62,6 +62,17 @@ class Extension:
 
     def reduce(self, values, target, type, scale, offset, isa):
         return self._call(REDUCE, isa, (type,), values, target, np.float32([scale, offset]).tobytes())[0]
+
+    def tone_map(self, planes, target, tables, isa):
+        """The planes go as one array, after a line of their own that says where each starts and how it is laid out."""
+        heads, parts, start = [], [], 3 * 6 * 8
+        for plane in planes:
+            low, high = byte_bounds(plane)
+            heads.append([start + plane.ctypes.data - low, plane.itemsize, *plane.shape, *plane.strides])
+            parts.append(ctypes.string_at(low, high - low))
+            start += high - low
+        source = np.frombuffer(b"".join([np.int64(heads).tobytes(), *parts]), np.uint8)
+        self._call(TONE_MAP, isa, (), source, target, tables.tobytes())
 
     def _call(self, kernel, isa, numbers=(), source=NOTHING, target=NOTHING, constants=b""):
         """Sends all the memory that each array spans, so that its strides hold and its gaps are checked too."""

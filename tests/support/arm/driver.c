@@ -7,7 +7,7 @@
 
 #include "kernels.h"
 
-enum { NAME, WEIGHTS, RESIZE, RESIZE_FLOATS, PATCHIFY, TO_PLANES, REDUCE };
+enum { NAME, WEIGHTS, RESIZE, RESIZE_FLOATS, PATCHIFY, TO_PLANES, REDUCE, TONE_MAP };
 enum { ROOM = 1 << 26, GUARD = 1 << 16 };
 
 typedef struct {
@@ -58,6 +58,14 @@ static void run(const Call *call, const Kernels *kernels, uint8_t *data[3], ptrd
                        shape[6], strides[6], shape[7], strides[7]};
         memcpy(tiles.counts, shape, sizeof tiles.counts), memcpy(tiles.strides, strides, sizeof tiles.strides);
         kernels->to_planes(source, &tiles, data[2]);
+    } else if (call->kernel == TONE_MAP) {
+        ptrdiff_t heads[CHANNELS][6]; /* The start, the bytes in a sample, the shape and the strides. */
+        Plane planes[CHANNELS];
+        memcpy(heads, data[0], sizeof heads);
+        for (int c = 0; c < CHANNELS; c++)
+            planes[c] = (Plane){data[0] + heads[c][0], heads[c][4], heads[c][5], shift_between(shape[0], heads[c][2]),
+                                shift_between(shape[1], heads[c][3]), heads[c][1] == 2};
+        kernels->tone_map(planes, picture_of(data[1], &call->arrays[1]), (const ToneMap *)data[2]);
     } else {
         FloatVideo video = {data[0], (FloatType)n[0], {0}, {0}, from->shape[4], from->strides[4]};
         memcpy(video.lengths, from->shape, sizeof video.lengths);

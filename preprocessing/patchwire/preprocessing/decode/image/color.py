@@ -78,6 +78,14 @@ def background(rules: Decode) -> bytes:
     return bytes(rules.background or (255, 255, 255)) if rules.composite_transparency else b""
 
 
+def rounded_to_8_bits(samples: NDArray[np.uint16]) -> NDArray[np.uint8]:
+    """It overwrites `samples`."""
+    samples.clip(None, 65535 - 128, out=samples)
+    samples += 128
+    samples //= 257
+    return samples.astype(np.uint8)
+
+
 def tiff_bit_depth(image: Image.Image) -> int:
     return int(np.max(_tiff_tag(image, _BITS_PER_SAMPLE, 1)))
 

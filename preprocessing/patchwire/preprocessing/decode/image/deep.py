@@ -70,7 +70,7 @@ def to_srgb(source: Payload, format: str, image: Image.Image, colours: Colours, 
 
 def _samples(source: Payload, format: str, image: Any) -> NDArray[Any] | None:
     """RGB or RGBA in 16 bits."""
-    if format == "JPEG XL":
+    if format in ("JPEG XL", "JPEG 2000"):
         return np.asarray(image.next_samples())
     if format == "HEIC":
         import pillow_heif

@@ -15,6 +15,7 @@ from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import geometry
 from patchwire.preprocessing.decode.image import color, deep, heic, jpeg, png, tags
 from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation, Replan, Still
+from patchwire.preprocessing.decode.tone import Coding
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
@@ -66,8 +67,10 @@ class ImageFile(Still):
             self._geometry = self._describe_geometry(shown)
             self._mapped = color.describe(image, self._rules, self.description, self._bit_depth(), shown)
         self._orientation = self._geometry.orientation
-        has_profile = bool(image.info.get("icc_profile"))
-        self._converts_colours = self._mapped is not None or (self._rules.convert_icc and has_profile)
+        if self._mapped is None:
+            self._converts_colours = self._rules.convert_icc and bool(image.info.get("icc_profile"))
+        else:  # A fast decoder's pixels can be mapped, unless it has put them on the background.
+            self._converts_colours = format == "HEIC" or image.has_transparency_data
 
         pixels, is_turned = math.prod(self._stored_size), self._orientation is not UPRIGHT
         self._pillow_bytes = _PILLOW_BYTES_PER_PIXEL * pixels + _PILLOW_BYTES_PER_ROW * image.height
@@ -75,8 +78,8 @@ class ImageFile(Still):
         self._tries_turbojpeg = format == "JPEG" and image.mode != "CMYK" and jpeg.decoder_name() == "turbojpeg"
         self._tries_libdeflate = False
         if self._converts_colours or not self._tries_turbojpeg:
-            self.decode_bytes += self._pillow_bytes + deep.BYTES_PER_PIXEL * pixels * (self._mapped is not None)
-        elif not is_turned:
+            self.decode_bytes += self._pillow_bytes
+        elif not is_turned and self._mapped is None:
             self.may_have_ycbcr = [layer[1:3] for layer in getattr(image, "layer", ())] == _420
         if self._tries_turbojpeg:
             # A turned picture is copied once, and one of many scans keeps 16-bit coefficients until the last.
@@ -86,6 +89,8 @@ class ImageFile(Still):
                 self.description.warn(f"the {kind} chunk has a wrong checksum, and is taken as it stands")
             if not self._converts_colours and (fast_bytes := png.decode_bytes(source, image)):
                 self._tries_libdeflate, self.decode_bytes = True, fast_bytes + 3 * is_turned * pixels
+        if self._mapped is not None:
+            self.decode_bytes += deep.BYTES_PER_PIXEL * pixels
 
     def open(self) -> PIL.ImageFile.ImageFile:
         module, name = _READERS.get(self.format) or _OWN_READERS[self.format]
@@ -115,26 +120,26 @@ class ImageFile(Still):
         return Size(self._image.height, self._image.width) if self.format == "JPEG" else self._stored_size
 
     def decode(self, into: Pixels | None = None) -> Pixels:
+        if self._geometry is not _AS_STORED or self._mapped is not None:
+            into = None
         if self._tries_turbojpeg:
             # Even where Pillow has to convert the colours, since only this decoder reports a scan cut short.
-            is_upright = self._orientation is UPRIGHT
-            pixels = jpeg.decode(self.source, self._stored_size, into if is_upright else None, self._decoded_size)
+            pixels = jpeg.decode(self.source, self._stored_size, into, self._decoded_size)
             if pixels is None:
                 self._tries_turbojpeg = self.may_have_ycbcr = False
                 self.decode_bytes += self._pillow_bytes
                 raise Replan
             if not self._converts_colours:
-                return pixels if is_upright else self._orientation.view(pixels)
+                return self._shown(pixels)
         if self._tries_libdeflate:
             assert isinstance(self._image, png.PngFile)
-            is_upright = self._orientation is UPRIGHT
-            pixels = png.decode(self.source, self._image, self._rules, into if is_upright else None)
+            pixels = png.decode(self.source, self._image, self._rules, into)
             if pixels is None:
                 self._tries_libdeflate = False
                 self.decode_bytes = self.source.size + self._pillow_bytes
                 raise Replan
-            return pixels if is_upright else self._orientation.view(pixels)
-        if self.format == "HEIC" and not self._converts_colours and not self._geometry.stretch_bytes:
+            return self._shown(pixels)
+        if self.format == "HEIC" and not self._converts_colours:
             pixels = heic.decode(self.source, self._stored_size, self._rules, into)
             if pixels is not None:
                 return pixels
@@ -149,6 +154,11 @@ class ImageFile(Still):
         if (self._image.height, self._image.width) != size:
             raise unreadable(self.source, self.format, "its pixels and its header differ in size")
         return pixels
+
+    def _shown(self, pixels: Pixels) -> Pixels:
+        if self._mapped is not None:
+            pixels = self._mapped.to_srgb([*pixels.transpose(2, 0, 1)], Coding())
+        return pixels if self._geometry is _AS_STORED else self._geometry.view(pixels)
 
     def decode_ycbcr(self, into: Ycbcr) -> None:
         if not jpeg.decode_ycbcr(self.source, into):

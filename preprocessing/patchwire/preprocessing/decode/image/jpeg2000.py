@@ -1,11 +1,15 @@
-"""What Pillow's reader of JPEG 2000 leaves out: the profile, the bit depth, and the memory that a decode takes."""
+"""What Pillow's reader of JPEG 2000 leaves out: the profile, deep colour, and the memory that a decode takes."""
 
 import struct
+from typing import Any
 
-from PIL import Jpeg2KImagePlugin
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, Jpeg2KImagePlugin
 
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode.boxes import Box
+from patchwire.preprocessing.decode.image import color
 
 _START, _END, _CODING_STYLE, _FIRST_TILE = b"\xff\x4f\xff\x51", b"\xff\xd9", b"\xff\x52", b"\xff\x90"
 _MAX_PROFILE_BYTES = 16 << 20
@@ -14,6 +18,8 @@ _TILE_BYTES, _TILE_COMPONENT_BYTES, _BLOCK_BYTES, _SAMPLE_BYTES = 10_000, 1200, 
 
 
 class Jpeg2000File(Jpeg2KImagePlugin.Jpeg2KImageFile):
+    _deep_source: Payload | None = None
+
     def __init__(self, source: Payload) -> None:
         super().__init__(source.open())
         stream = whole = Box.whole(source)
@@ -31,14 +37,37 @@ class Jpeg2000File(Jpeg2KImagePlugin.Jpeg2KImageFile):
         if not header.startswith(_START) or (right - left, bottom - top) != self.size or not tile_width * tile_height:
             raise OSError("its headers disagree")
         self.info["bit_depth"] = depth % 128 + 1
+        if self.info["bit_depth"] > 8 and self.mode in ("L", "LA", "RGB", "RGBA"):
+            self._mode, self._deep_source = "RGBA" if "A" in self.mode else "RGB", source
         tiles = -((tile_left - right) // tile_width) * -((tile_top - bottom) // tile_height)
         samples = components * min(tile_width, self.width) * min(tile_height, self.height)
+        if self._deep_source is not None:  # FFmpeg holds every tile at once.
+            samples = 2 * components * self.width * self.height
         self.decoder_bytes = (
             source.size
             + tiles * (_TILE_BYTES + components * _TILE_COMPONENT_BYTES)
             + samples * _SAMPLE_BYTES
             + samples * _BLOCK_BYTES // _block_samples(header)
         )
+
+    def load(self) -> Any:
+        if self._deep_source is not None and self.tile:
+            levels = color.rounded_to_8_bits(self.next_samples())
+            self.im, self.tile = Image.frombytes(self.mode, self.size, levels.data).im, []
+        return super().load()
+
+    def next_samples(self) -> NDArray[np.uint16]:
+        """Deep colour in 16 bits, from FFmpeg. In Pillow's own rounding to 8, white overflows and becomes black."""
+        import av
+
+        assert self._deep_source is not None
+        decoder = av.CodecContext.create("jpeg2000", "r")
+        decoder.thread_count = 1
+        (frame,) = decoder.decode(av.Packet(bytes(self._deep_source.read())))
+        if (frame.width, frame.height) != self.size:
+            raise OSError("its headers disagree")
+        samples = frame.to_ndarray(format="rgba64le" if self.mode == "RGBA" else "rgb48le", threads=1)
+        return np.array(samples, np.uint16)
 
 
 def _block_samples(header: bytes) -> int:

@@ -17,6 +17,7 @@ from PIL import ExifTags, Image, ImageFile
 
 from patchwire.internal import extras
 from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode.image import color
 from patchwire.preprocessing.decode.tone import Colours
 
 _NEED_INPUT, _NEED_OUTPUT, _BASIC_INFO, _COLOURS, _FRAME, _PIXELS = 2, 5, 0x40, 0x100, 0x400, 0x1000
@@ -112,11 +113,8 @@ class JpegXlFile(ImageFile.ImageFile):
     def load(self) -> Any:
         if self._decoded < self._position:
             samples = self.next_samples()
-            if samples.itemsize > 1:  # libjxl would dither them.
-                samples.clip(None, 65535 - 128, out=samples)
-                samples += 128
-                samples //= 257
-            self.im = Image.frombytes(self.mode, self.size, samples.astype(np.uint8, copy=False).data).im
+            levels = color.rounded_to_8_bits(samples) if samples.itemsize > 1 else samples  # libjxl would dither them.
+            self.im = Image.frombytes(self.mode, self.size, levels.data).im
         return Image.Image.load(self)
 
     def next_samples(self) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """A video as a player shows it, as far as the recipe asks: its colours, its container's crop and its pixels' shape."""
 
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -47,6 +48,9 @@ class Display:
         crop, ratio = None, float(track.stream.sample_aspect_ratio or 1)
         if track.container_name == "MP4":
             crop = _clean_aperture(source, track, description.size)
+            # With no ratio stated, FFmpeg takes the track's cropped size for a stretch of the whole frame.
+            if crop and math.isclose(ratio * crop.whole.width / crop.whole.height, crop.kept.width / crop.kept.height):
+                ratio = 1.0
         elif track.container_name == "Matroska":
             crop = _pixel_crop(source, track, description.size)
         self.geometry = geometry.describe("the video", rules, description, orientation, crop, ratio)
