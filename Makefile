@@ -73,6 +73,7 @@ benchmark-images: install $(VENV)/.benchmark
 	$(BIN)/python -m benchmarks.images $(if $(PHOTOS),--photos "$(PHOTOS)") $(BENCHMARK_ARGS)
 	$(BIN)/python -m benchmarks.screenshots
 	$(BIN)/python -m benchmarks.draft
+	$(BIN)/python -m benchmarks.tone_mapping
 	$(BIN)/python -m benchmarks.cache
 
 benchmark-families: install $(VENV)/.test

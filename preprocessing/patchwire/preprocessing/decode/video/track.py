@@ -143,6 +143,8 @@ class Track:
     def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         """A packet that fails gives no frame. None drains the decoder."""
         self.has_decoded = True
+        if packet is not None and self.codec_name == "MJPEG":  # FFmpeg takes a scan's marker wherever it finds one.
+            self._job.limits.check_scans(f"a frame of {self._label}", bytes(packet).count(b"\xff\xda"))
         frames = self._decode(self.decoder, packet)
         if self._alpha_decoder is not None and packet is not None and (side := alpha.side_packet(packet)):
             # These codecs put each frame out at once.
