@@ -47,7 +47,7 @@ def test_the_image_serves_as_its_own_user_on_the_fast_paths():
             assert client.info().sandbox == "seccomp+landlock"
             for data, recipe in (
                 (media.encode(vectors.picture(300, 400), "JPEG"), "inkling"),
-                *((data, "frames") for data in fuzzing.files().values()),
+                *((data, fuzzing.recipes_for(name)[-1]) for name, data in fuzzing.files().items()),
             ):
                 result = client.process(data, recipe)
                 assert (result, result.transport) == (preprocessing.process(data, recipe), "shared_memory")

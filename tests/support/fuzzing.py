@@ -4,10 +4,12 @@ import functools
 import io
 import os
 
+import numpy as np
 import pillow_heif
 from PIL import Image, ImageCms
 
-from tests.support import media
+from patchwire import recipes
+from tests.support import media, sounds
 from tests.support.vectors import picture
 
 ROUNDS = int(os.environ.get("PARSING_ROUNDS", "300"))
@@ -25,6 +27,10 @@ PICTURES = [
     "keyed PNG",
     "progressive JPEG",
     "HEIC",
+    "16-bit PNG",
+    "JPEG 2000",
+    "JPEG XL",
+    "moving JPEG XL",
 ]
 VIDEOS = [
     ("libx264", "mp4"),
@@ -36,11 +42,13 @@ VIDEOS = [
     ("mpeg4", "avi"),
     ("mpeg4", "asf"),
     ("mpeg2video", "mpegts"),
+    ("mpeg2video", "vob"),
     ("libvpx", "webm"),
     ("libvpx-vp9", "webm"),
     ("libsvtav1", "mp4"),
 ]
-NAMES = PICTURES + [f"{codec} in {container}" for codec, container in VIDEOS]
+CLIPS = [f"{codec} in {container}" for codec, container in VIDEOS] + ["HLG video", "video with alpha"]
+NAMES = [*PICTURES, *CLIPS, *sounds.FILES]
 
 
 def seeds(count):
@@ -60,6 +68,8 @@ def mutated(data, draw):
 @functools.cache
 def files():
     """By their NAMES."""
+    import imagecodecs  # make test-fast does without it.
+
     exif, image, heic = Image.Exif(), Image.fromarray(picture(40, 48)), io.BytesIO()
     exif[0x0112] = 6
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -73,7 +83,23 @@ def files():
     found["progressive JPEG"] = media.encode(image, "JPEG", progressive=True, icc_profile=profile)
     pillow_heif.from_pillow(image).save(heic, enc_params={"preset": "ultrafast"})
     found["HEIC"] = heic.getvalue()
+    found["16-bit PNG"] = imagecodecs.png_encode(picture(40, 48) * np.uint16(250))
+    found["JPEG 2000"] = media.encode(image, "JPEG2000")
+    found["JPEG XL"] = imagecodecs.jpegxl_encode_jpeg(found["JPEG"])
+    found["moving JPEG XL"] = imagecodecs.jpegxl_encode(np.stack([*media.moving_frames(2, 16, 16)]), effort=1)
+    found = {name: bytes(data) for name, data in found.items()}
     for codec, container in VIDEOS:
         found[f"{codec} in {container}"] = media.video(media.moving_frames(6, 64, 64), codec, container)
+    hlg = {"x264-params": "colorprim=bt2020:transfer=arib-std-b67:colormatrix=bt2020nc"}
+    found["HLG video"] = media.video(media.moving_frames(3), pix_fmt="yuv420p10le", options=hlg)
+    found["video with alpha"] = media.video(media.moving_frames(3), "libvpx-vp9", "webm", pix_fmt="yuva420p")
+    found |= {kind: sounds.sound_file(kind, seconds=0.2) for kind in sounds.FILES}
     assert [*found] == NAMES
     return found
+
+
+def recipes_for(name, sampling=None):
+    """Between them, they load every library that the file can need."""
+    if name in sounds.FILES:
+        return [recipes.audio()]
+    return [recipes.frames(sampling, decode=decode) for decode in (recipes.Decode(), recipes.Decode.as_displayed())]

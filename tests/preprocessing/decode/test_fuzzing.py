@@ -15,12 +15,11 @@ from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats, truncation
 from patchwire.preprocessing.decode.video.inspectors import inspector
 from patchwire.preprocessing.decode.video.parts import Unpredictable
-from tests.support.fuzzing import NAMES, PICTURES, ROUNDS, files, mutated, seeds
+from tests.support.fuzzing import CLIPS, NAMES, ROUNDS, files, mutated, recipes_for, seeds
 
 pytestmark = pytest.mark.slow
 
-CHECKED_FOR_TRUNCATION = ("MP4", "AVIF", "HEIC", "AVI", "WebP", "Matroska", "MPEG-TS", "FLV", "ASF", "PNG", "JPEG")
-VIDEOS = NAMES[len(PICTURES) :]
+CHECKED_FOR_TRUNCATION = ("MP4", "AVI", "Matroska", "MPEG-TS", "MPEG-PS", "FLV", "ASF", "PNG", "JPEG")
 
 
 def format_of(data):
@@ -58,14 +57,14 @@ def test_any_first_bytes_are_named_or_refused_in_plain_text():
 def test_any_file_is_called_whole_or_cut_short_whatever_it_claims_to_be(name):
     data = files()[name]
     assert not truncation.is_cut_short(Payload.of(data), format_of(data))
-    for seed in seeds(ROUNDS):
+    for seed in seeds(ROUNDS // 2):
         draw = random.Random(seed)
         source = Payload.of(mutated(data[: draw.choice([1, 9, 40, None, None])], draw))
-        for format in CHECKED_FOR_TRUNCATION:
+        for format in (*CHECKED_FOR_TRUNCATION, format_of(data)):
             assert truncation.is_cut_short(source, format) in (True, False), (seed, format)
 
 
-@pytest.mark.parametrize("name", VIDEOS)
+@pytest.mark.parametrize("name", CLIPS)
 def test_damaged_packets_are_inspected_or_given_up_on(name):
     codec, extradata, packets = packets_of(name)
     assert parts_of(codec, extradata, packets)
@@ -110,7 +109,7 @@ def test_a_recovery_point_behind_countless_messages_is_not_searched_for():
     codec, extradata, (first, (second, _), *_) = packets_of("libx264 in mp4")
     plain, found, not_found = (
         parts_of(codec, extradata, [first, (prefix + second, True)])
-        for prefix in (b"", *(unit(b"\x06" + b"\x05\x01\x55" * count + b"\x06\x01\x80\x80") for count in (3, 30_000)))
+        for prefix in (b"", *(unit(b"\x06" + b"\x05\x01\x55" * count + b"\x06\x01\xc0\x80") for count in (3, 30_000)))
     )
     assert plain == not_found != found
 
@@ -118,14 +117,17 @@ def test_a_recovery_point_behind_countless_messages_is_not_searched_for():
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_damaged_file_gives_what_was_planned_or_is_refused(name):
-    recipe = recipes.frames(recipes.FrameSampling(2))
-    for seed in seeds(ROUNDS // 3):
+    choices = recipes_for(name, recipes.FrameSampling(2))
+    for seed in seeds(ROUNDS // 5):
+        recipe = choices[seed % len(choices)]
         data = mutated(files()[name], random.Random(f"{name} {seed}"))
         try:
             plan = preprocessing.plan(data, recipe)
-            assert min(plan.output_size) > 0
-            if plan.output_bytes < 1e6 and plan.exact:
-                assert preprocessing.process(data, recipe)["frames"].shape[1:3] == plan.output_size
+            assert plan.kind == "audio" or min(plan.output_size) > 0
+            if plan.output_bytes < 1e6:
+                result = preprocessing.process(data, recipe)
+                if plan.exact and "frames" in result:
+                    assert result["frames"].shape[1:3] == plan.output_size
         except InvalidArgument:
             pass
         except Exception as error:

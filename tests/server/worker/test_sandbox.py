@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from patchwire import preprocessing, recipes
+from patchwire import preprocessing
 from patchwire.client import Client
 from patchwire.errors import InvalidArgument
 from patchwire.server.worker import _seccomp
@@ -150,8 +150,7 @@ def test_a_required_sandbox_that_cannot_be_had_stops_the_server(tmp_path, number
 def test_every_decoder_loads_inside_the_sandbox():
     with serve("--workers", 1, "--sandbox", "required") as server, Client(server.address) as client:
         for name, data in fuzzing.files().items():
-            for decode in (recipes.Decode(), recipes.Decode(convert_icc=True)):
-                recipe = recipes.frames(decode=decode)
+            for recipe in fuzzing.recipes_for(name):
                 assert client.process(data, recipe) == preprocessing.process(data, recipe), name
         assert re.search(r"sandbox +seccomp\+landlock", patchwire("info", "--server", server.address).stdout)
 
