@@ -80,7 +80,7 @@ def test_run_carries_on_past_bad_files_and_lists_them(run, tmp_path):
     files = {"in/a.png": good, "in/b.jpg": b"", "in/c.txt": b"words", "in/deep/d.png": good, "in/.hidden": b""}
     done = run("run", "in", "gone.png", "--recipe", "frames", "--out", "out", files=files | {"in/" + "e" * 250: good})
     assert done.returncode == 1
-    assert listing(tmp_path / "out") == ["a.png.safetensors", "deep/d.png.safetensors"]
+    assert listing(tmp_path / "out") == ["a.png.safetensors", "deep/d.png.safetensors", "manifest.jsonl"]
     failures = done.stderr.split("4 failed:\n")[1].splitlines()
     causes = ["in/b.jpg is empty", "in/c.txt is text", "File name too long", "gone.png: No such file"]
     assert all(cause in line for cause, line in zip(causes, failures, strict=True)), failures
@@ -91,14 +91,15 @@ def test_no_input_overwrites_anothers_output_in_one_run_or_the_next(run, tmp_pat
     files = {name: np.full((2, 2, 3), number, np.uint8) for number, name in enumerate(names)}
     for inputs in (["a", "b", "a/cat.png"], ["c/cat.png"], ["c", "b", "a"]):
         assert run("run", *inputs, "--recipe", "frames", "--out", "out", files=files).returncode == 0
-    saved = [safetensors.numpy.load_file(path)["frames"].max() for path in (tmp_path / "out").iterdir()]
+    saved = [safetensors.numpy.load_file(path)["frames"].max() for path in tmp_path.glob("out/*.safetensors")]
     assert sorted(saved) == list(range(len(names)))
 
 
 def test_outputs_inside_the_input_folder_are_not_taken_for_inputs(run, tmp_path):
     for _ in range(2):
         done = run("run", ".", "--recipe", "frames", "--out", ".", "--preview", files={"a.png": vectors.picture(9, 9)})
-        assert (done.returncode, listing(tmp_path)) == (0, ["a.png", "a.png.preview.png", "a.png.safetensors"])
+        assert done.returncode == 0
+        assert listing(tmp_path) == ["a.png", "a.png.preview.png", "a.png.safetensors", "manifest.jsonl"]
 
 
 def test_the_preview_of_patches_is_the_picture_under_its_grid(run, tmp_path):

@@ -268,7 +268,7 @@ def saved_outputs(address, folder):
         arguments = [sys.executable, "-m", "patchwire.cli", *command.split(), "--server", address]
         done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
-    return {str(path.relative_to(folder)): _saved(path, folder) for path in sorted(folder.glob("out/*/*"))}
+    return {str(path.relative_to(folder)): _saved(path, folder) for path in sorted(folder.glob("out/*/*.safetensors"))}
 
 
 def _saved(path, folder):

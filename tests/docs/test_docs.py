@@ -36,6 +36,7 @@ OUTCOMES = {
 }
 # These need an environment or a network namespace of their own.
 PYTHON_RUN_BY = {
+    "datasets": "tests/docs/test_datasets.py",
     "operations": "tests/engines/test_ray.py",
     "sglang": "tests/engines/serving/sglang_job.py",
     "vllm": "tests/engines/serving/test_vllm_llm.py",
@@ -49,7 +50,7 @@ COMMANDS_RUN_BY = {
     "export ": "tests/engines/serving/test_sglang_engine.py",
     "python -m sglang.launch_server": "tests/support/sglang_engine.py",
 }
-COMMANDS = {command for page in PAGES for command in snippets.commands(page)}
+COMMANDS = {command for page in PAGES if page != "datasets" for command in snippets.commands(page)}
 
 
 @pytest.fixture

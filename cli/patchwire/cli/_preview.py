@@ -1,5 +1,6 @@
 """Draws what the model will see, from the tensors themselves."""
 
+import io
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,6 +34,11 @@ def preview(result: Result, recipe: Recipe) -> Image.Image:
     if summary.kind == "image" and len(tiles) == 1:
         return Image.fromarray(tiles[0][0])
     return _sheet(tiles, columns=math.ceil(math.sqrt(len(tiles))))
+
+
+def preview_file(result: Result, recipe: Recipe) -> bytes:
+    preview(result, recipe).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return file.getvalue()
 
 
 def _views(result: Result, plan: Plan, position: int) -> Iterator[_Tile]:

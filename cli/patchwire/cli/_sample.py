@@ -9,12 +9,12 @@ import click
 from patchwire import recipes
 from patchwire.cli import _options
 from patchwire.cli._connecting import Remote, connecting
-from patchwire.cli._files import identity
-from patchwire.cli._outputs import OutputFolder
+from patchwire.cli._preview import preview_file
 from patchwire.cli._recipes import as_displayed_option, displayed
 from patchwire.cli._terminal import echo
 from patchwire.client import Transport
 from patchwire.errors import InvalidArgument
+from patchwire.preprocessing import datasets
 from patchwire.recipes.pairs import pair_recipe
 from patchwire.recipes.sampling import MODES
 
@@ -58,8 +58,11 @@ def sample(
     saved_recipe = pair_recipe(**arguments)
     with remote.client(transport, workers=1, cache=False) as client:
         result = client.sample(source, target, reference=reference, text=text, seed=seed, timeout=timeout, **arguments)
-    inputs = [identity(path) for path in (source, target, reference) if path is not None]
-    written = OutputFolder(out, saved_recipe, preview).save(result, Path(f"{source.name}.sample"), inputs)
+    inputs = [datasets.identity(path) for path in (source, target, reference) if path is not None]
+    files: dict[str, datasets.Content] = {datasets.TENSORS: datasets.safetensors_writer(result, saved_recipe, inputs)}
+    if preview:
+        files[datasets.PREVIEW] = preview_file(result, saved_recipe)
+    written = datasets.save_alone(out, f"{source.name}.sample", inputs, files)
     for warning in result.warnings:
         echo(warning, err=True)
     for name, array in result.items():

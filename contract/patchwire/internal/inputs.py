@@ -40,9 +40,10 @@ _SAMPLE_BYTES = 4096
 _MIN_SPLICED_PIXELS = 1 << 13
 _STRIP_PIXELS = 1 << 17
 _MIN_LARGE_PIXELS = 1 << 20
-_MEDIA_EXTENSIONS = {
+MEDIA_EXTENSIONS = {
     *("apng", "avif", "bmp", "gif", "heic", "heif", "jfif", "jpe", "jpeg", "jpg", "jxl", "png", "tif", "tiff", "webp"),
     *("3gp", "avi", "flv", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "ogv", "ts", "webm", "wmv"),
+    *("asf", "h264", "h265", "hevc", "j2k", "jp2", "vob"),
     *("aac", "aif", "aiff", "flac", "m4a", "mp3", "oga", "ogg", "opus", "wav", "wma"),
 }
 
@@ -171,7 +172,7 @@ def media_keys(row: Mapping[Any, object]) -> list[Any]:
         for key, value in row.items()
         if _is_file_row(value)
         or _is_pillow_image(value)
-        or (not isinstance(value, int | float | None) and str(key).rpartition(".")[2].lower() in _MEDIA_EXTENSIONS)
+        or (not isinstance(value, int | float | None) and str(key).rpartition(".")[2].lower() in MEDIA_EXTENSIONS)
     ]
 
 

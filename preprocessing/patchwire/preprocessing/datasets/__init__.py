@@ -1,0 +1,70 @@
+"""Reads and writes whole data sets, for `patchwire run` and the Ray Data stage. It is not a public interface.
+
+All of it runs in the caller's process: a server never opens a path or a URL.
+"""
+
+from patchwire.preprocessing.datasets._archives import captions_of_row, read_items
+from patchwire.preprocessing.datasets._choosing import Filter, Seeds
+from patchwire.preprocessing.datasets._encoding import (
+    DEFAULT_CRF,
+    PREVIEW,
+    TENSORS,
+    Content,
+    Encoder,
+    Format,
+    Output,
+    possible_tensors,
+    safetensors_writer,
+    text_of,
+)
+from patchwire.preprocessing.datasets._finding import find_files, identity, local_path
+from patchwire.preprocessing.datasets._items import Item, clean_caption, is_archive, is_caption, safe_name
+from patchwire.preprocessing.datasets._names import Keys
+from patchwire.preprocessing.datasets._records import MANIFEST, Record
+from patchwire.preprocessing.datasets._urls import file_system, is_url
+from patchwire.preprocessing.datasets._writers import (
+    ShardSize,
+    Unwritable,
+    Writer,
+    add_sample,
+    open_writer,
+    save_alone,
+    shard_name,
+)
+
+__all__ = [
+    "DEFAULT_CRF",
+    "MANIFEST",
+    "PREVIEW",
+    "TENSORS",
+    "Content",
+    "Encoder",
+    "Filter",
+    "Format",
+    "Item",
+    "Keys",
+    "Output",
+    "Record",
+    "Seeds",
+    "ShardSize",
+    "Unwritable",
+    "Writer",
+    "add_sample",
+    "captions_of_row",
+    "clean_caption",
+    "file_system",
+    "find_files",
+    "identity",
+    "is_archive",
+    "is_caption",
+    "is_url",
+    "local_path",
+    "open_writer",
+    "possible_tensors",
+    "read_items",
+    "safe_name",
+    "safetensors_writer",
+    "save_alone",
+    "shard_name",
+    "text_of",
+]

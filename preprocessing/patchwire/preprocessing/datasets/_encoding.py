@@ -1,0 +1,194 @@
+"""Turns a result and its captions into the files of an output format."""
+
+import io
+import json
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from patchwire import recipes
+from patchwire.errors import FailedPrecondition, InvalidArgument
+from patchwire.internal import checks
+from patchwire.plan import ASSUMED_RATE
+from patchwire.preprocessing.datasets._items import Captions, is_caption
+from patchwire.preprocessing.datasets._records import Record
+from patchwire.recipes import Recipe, Size
+from patchwire.recipes.recipe import for_video, plan_again, takes_video
+from patchwire.results import Result, TensorSpec
+
+Format = Literal["safetensors", "mp4", "png", "tar", "tar+mp4", "tar+png"]
+Content = bytes | Callable[[Path], None]
+"""A file's bytes, or what writes them to a path."""
+
+FORMAT_VERSION = 1
+TENSORS, PREVIEW = ".safetensors", ".preview.png"
+DEFAULT_CRF = 18
+
+# Some tensors come only with large pictures, or with long ones.
+_TRIAL_SIZES = (Size(1, 1), Size(224, 224), Size(3000, 4000), Size(1000, 8000))
+_BT_601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for what its conversion from RGB gives.
+
+
+@dataclass(slots=True)
+class Output:
+    record: Record
+    files: dict[str, Content]
+    """By what follows the output's stem, such as `.png`. The media is first."""
+
+
+class Encoder:
+    """Raises InvalidArgument if the format cannot hold what the recipe makes."""
+
+    def __init__(self, recipe: Recipe, format: str = "safetensors", crf: int = DEFAULT_CRF) -> None:
+        self.format: Format = checks.choice("the format", format, get_args(Format), "INVALID_REQUEST")
+        self._recipe, self.crf = recipe, checks.whole("crf", crf, 0, 51, "INVALID_REQUEST")
+        if self.format.endswith(("mp4", "png")) and not isinstance(recipe.layout, recipes.Frames):
+            rule = "only a frames recipe makes pictures: use that preset, or the format safetensors or tar"
+            raise checks.refuse("the format", format, rule, "INVALID_REQUEST")
+        specs = [*possible_tensors(recipe)] if self.format == "tar" else []
+        self._batches_of_one = {each.name for each in specs} - {each.name for each in specs if each.shape[:1] != (1,)}
+
+    def encode(self, result: Result, record: Record, captions: Captions) -> Output:
+        """The record gains what the result and the captions say."""
+        record = record.planned(asdict(result.plan), result.get("timestamps_seconds", ()))
+        record.text = text_of(captions)
+        if self.format != "safetensors":
+            return self.encode_tensors(result, record, captions)
+        texts = {name: content.decode() for name, content in captions.items() if is_caption(name)}
+        output = Output(record, {TENSORS: safetensors_writer(result, self._recipe, [record.input], texts)})
+        return _with_captions(output, {name: content for name, content in captions.items() if name not in texts})
+
+    def encode_tensors(self, tensors: Mapping[str, NDArray[Any]], record: Record, captions: Captions) -> Output:
+        """For any format but safetensors. The record says what the plan did already."""
+        files: dict[str, Content]
+        if self.format == "tar":
+            arrays = {name: self._for_a_loader(name, array) for name, array in tensors.items()}
+            files = {f".{name}.npy": _npy(array) for name, array in arrays.items()}
+            record = replace(record, shapes={name: array.shape for name, array in arrays.items()})
+            record.dtypes = {name: array.dtype.name for name, array in arrays.items()}
+        elif not record.frame_indices:
+            files = {".png": _png(tensors["frames"][0])}
+        elif self.format.endswith("png"):
+            between = "/" if self.format == "png" else "."
+            files = {f"{between}{number:06}.png": _png(frame) for number, frame in enumerate(tensors["frames"])}
+        else:
+            files = {".mp4": _mp4(tensors["frames"], _rate(record.timestamps_seconds), self.crf)}
+        if self.format != "tar" and "waveform" in tensors and record.sample_rate:
+            files[".wav"] = _wav(tensors["waveform"], record.sample_rate)
+        return _with_captions(Output(replace(record, format=self.format), files), captions)
+
+    def _for_a_loader(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
+        """A data loader adds the batch's axis itself. NumPy's files have no bfloat16, and float32 holds it exactly."""
+        array = array[0] if name in self._batches_of_one and len(array) == 1 else array
+        return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def text_of(captions: Captions) -> str | None:
+    return next((captions[name].decode() for name in ("txt", "caption") if name in captions), None)
+
+
+def safetensors_writer(
+    result: Result, recipe: Recipe, inputs: Sequence[str], captions: Mapping[str, str] | None = None
+) -> Callable[[Path], None]:
+    import safetensors.numpy
+
+    captions = captions or {}
+    metadata = {
+        "patchwire_format": str(FORMAT_VERSION),
+        "inputs": json.dumps(inputs),
+        "text": result.text or captions.get("txt", captions.get("caption", "")),
+        "recipe": json.dumps(recipes.to_dict(recipe)),
+        "plan": json.dumps(asdict(result.plan)),
+        **({"captions": json.dumps(captions, ensure_ascii=False)} if captions else {}),
+    }
+
+    def write(path: Path) -> None:
+        path.touch()
+        mode = path.stat().st_mode  # By the user's umask, which safetensors overrides.
+        # safetensors would write wrong bytes for a view with a repeated axis.
+        tensors = {name: np.ascontiguousarray(array) for name, array in result.items()}
+        try:
+            safetensors.numpy.save_file(tensors, path, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(str(error)) from None
+        path.chmod(mode)
+
+    return write
+
+
+def possible_tensors(recipe: Recipe) -> Iterator[TensorSpec]:
+    """What the recipe gives for a range of pictures and, if it takes them, videos."""
+    if recipe.layout.is_for_sound or for_video(recipe).audio:
+        yield TensorSpec("waveform", "float32", (0,), (0,))
+    if recipe.layout.is_for_sound:
+        return
+    recipe = replace(recipe, max_tokens=None, video=recipe.video and replace(recipe.video, max_tokens=None))
+    frames = range(4 * (recipe.video or recipe).layout.frames_per_step)
+    for indices in ((), frames) if takes_video(recipe) else ((),):
+        for size in _TRIAL_SIZES:
+            with suppress(InvalidArgument):
+                yield from plan_again(recipe, size, indices).specs
+
+
+def _with_captions(output: Output, captions: Captions) -> Output:
+    for name, content in captions.items():
+        output.files[f".source.{name}" if f".{name}" in output.files else f".{name}"] = content
+    return output
+
+
+def _npy(array: NDArray[Any]) -> bytes:
+    np.save(file := io.BytesIO(), np.asarray(array, order="C"), allow_pickle=False)
+    return file.getvalue()
+
+
+def _png(frame: NDArray[np.uint8]) -> bytes:
+    from PIL import Image
+
+    Image.fromarray(frame).save(file := io.BytesIO(), "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def _wav(waveform: NDArray[np.float32], rate: int) -> bytes:
+    """Mono, with the floats as they are, which the standard library's module cannot write."""
+    samples = waveform.astype("<f4").tobytes()
+    format = struct.pack("<4sIHHIIHH", b"fmt ", 16, 3, 1, rate, 4 * rate, 4, 32)
+    content = b"WAVE" + format + b"data" + len(samples).to_bytes(4, "little") + samples
+    return b"RIFF" + len(content).to_bytes(4, "little") + content
+
+
+def _rate(seconds: Sequence[float | None]) -> Fraction:
+    """That at which the frames play at their own speed. A frame that repeats, or goes back, says nothing of it."""
+    steps = np.diff(np.array(seconds, float))
+    steps = steps[steps > 0]
+    return max(Fraction(1 / steps.mean() if len(steps) else ASSUMED_RATE).limit_denominator(1001), Fraction(1, 1001))
+
+
+def _mp4(frames: NDArray[np.uint8], rate: Fraction, crf: int) -> bytes:
+    import av
+
+    (height, width), file = frames.shape[1:3], io.BytesIO()
+    try:
+        with av.open(file, "w", format="mp4") as container:
+            # The bytes depend on the number of threads, and other inputs keep the other cores busy.
+            options = {"crf": str(crf), "preset": "fast", "threads": "1"}
+            stream: Any = container.add_stream("libx264" if crf else "libx264rgb", rate=rate, options=options)
+            stream.height, stream.width = height, width
+            stream.pix_fmt = "rgb24" if not crf else "yuv444p" if height % 2 or width % 2 else "yuv420p"
+            if crf:  # Players would take a large video with no tag for BT.709.
+                stream.codec_context.colorspace, stream.codec_context.color_range = _BT_601, _LIMITED_RANGE
+            for number, pixels in enumerate(frames):
+                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+                frame.pts, frame.time_base = number, 1 / rate
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
+    except (av.FFmpegError, ValueError) as error:
+        message = f"cannot encode frames of {height}×{width} as H.264 ({error}): resize them, or write PNG"
+        raise FailedPrecondition(message, "CANNOT_WRITE") from None
+    return file.getvalue()

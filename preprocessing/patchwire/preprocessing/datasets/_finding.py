@@ -1,0 +1,121 @@
+"""Finds the files behind paths, patterns and URLs, and the captions beside them."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote
+
+from patchwire.errors import InvalidArgument
+from patchwire.internal import extras
+from patchwire.preprocessing.datasets._encoding import PREVIEW, TENSORS
+from patchwire.preprocessing.datasets._items import File, Item, is_caption, pair, unreadable
+from patchwire.preprocessing.datasets._records import MANIFEST
+from patchwire.preprocessing.datasets._urls import Url, is_url
+
+_Pairs = Mapping[str, Mapping[str, str]]
+
+
+def find_files(paths: Iterable[str | os.PathLike[str]]) -> list[Item]:
+    """Each once, with archives unopened. In a folder that is every file but captions, hidden ones and our outputs."""
+    found: dict[str, Item] = {}
+    pairs_in = cache(_pairs_in)
+    for path in (each for pattern in paths for each in _expanded(os.fspath(pattern))):
+        items = [*(Url(path).items() if is_url(path) else _local_items(path, pairs_in))]
+        if not items and "*" in path:
+            raise InvalidArgument(f"no file matches {path}: check the pattern", "NO_INPUTS")
+        if not items:
+            raise InvalidArgument(f"the folder {path} has no files: name one that has", "NO_INPUTS")
+        for item in items:
+            found.setdefault(item.file.source, item)
+    # A shell's `photos/*` names the captions too.
+    captions = {file.source for item in found.values() for file in item.captions.values()}
+    return [item for source, item in found.items() if source not in captions]
+
+
+def local_path(path: str) -> str:
+    """Without `file://`, if it has that."""
+    if not (scheme := re.match(r"(?i)(file|local)://(localhost(?=/))?", path)):
+        return path
+    path = path[scheme.end() :]
+    return path if os.path.lexists(path) else unquote(path, errors="surrogateescape")
+
+
+def identity(path: Path) -> str:
+    """A link to a file is an input of its own, as in data sets that link to a store."""
+    return os.path.join(os.path.realpath(path.parent), path.name)  # noqa: PTH118 (name may be "..")
+
+
+def _expanded(path: str) -> Iterable[str]:
+    """WebDataset's `shard-{000..099}.tar`, where it was quoted and so is not a shell's work."""
+    path = local_path(path)
+    if os.path.lexists(path) or not re.search(r"\{[^{}]*(\.\.|,)[^{}]*\}", path):
+        return [path]
+    extras.require("datasets", f"the pattern {path}", "braceexpand")
+    from braceexpand import braceexpand
+
+    try:
+        return [*braceexpand(path)]
+    except ValueError:  # The braces are not balanced.
+        return [path]
+
+
+def _local_items(given: str, pairs_in: Callable[[Path], _Pairs]) -> Iterator[Item]:
+    path = Path(given)
+    if os.path.isdir(path):  # noqa: PTH112 (never raises)
+        yield from _walk(path, "", frozenset())
+    elif os.path.lexists(path) or "*" not in given:
+        yield _item(path, path.name, pairs_in(path.parent).get(path.name, {}))
+    else:
+        root = Path(re.split(r"[*?[]", given)[0] + "_").parent
+        for match in map(Path, sorted(glob.glob(given, recursive=True))):  # noqa: PTH207 (leaves out hidden files)
+            if match.name in (pairs := pairs_in(match.parent)):
+                yield _item(match, os.path.relpath(match, root).replace("../", ""), pairs[match.name])
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[str]) -> Iterator[Item]:
+    if (real := os.path.realpath(folder)) in above:
+        return
+    try:
+        files, folders = _listing(folder)
+    except OSError as error:
+        yield Item.failing(str(folder), real, prefix.rstrip("/") or folder.name, unreadable(str(folder), error))
+        return
+    pairs = pair(files, is_caption)
+    for name in sorted([*pairs, *folders]):
+        if name in pairs:
+            yield _item(folder / name, prefix + name, pairs[name], real)
+        else:
+            yield from _walk(folder / name, f"{prefix}{name}/", above | {real})
+
+
+def _listing(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of its files, and of its folders."""
+    with os.scandir(folder) as scan:
+        entries = {entry.name: entry for entry in scan if not entry.name.startswith(".")}
+    files, folders = [], []
+    for name, entry in sorted(entries.items()):
+        is_preview = name.endswith(PREVIEW) and name.removesuffix(PREVIEW) + TENSORS in entries
+        if is_preview or name.endswith(TENSORS) or name == MANIFEST:
+            continue
+        is_broken_link = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (never raises)
+        if is_broken_link or entry.is_file():  # The link is reported. A pipe would hang.
+            files.append(name)
+        elif entry.is_dir():
+            folders.append(name)
+    return files, folders
+
+
+def _pairs_in(folder: Path) -> _Pairs:
+    try:
+        return pair(_listing(folder)[0], is_caption)
+    except (OSError, ValueError):
+        return {}
+
+
+def _item(path: Path, name: str, captions: Mapping[str, str], real_folder: str | None = None) -> Item:
+    folder = (real_folder or os.path.realpath(path.parent)).rstrip("/")
+    beside = {extension: File(str(path.with_name(own)), f"{folder}/{own}") for extension, own in captions.items()}
+    return Item(File(str(path), f"{folder}/{path.name}"), name, beside)

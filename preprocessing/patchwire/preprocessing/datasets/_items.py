@@ -1,0 +1,175 @@
+"""An item of a data set is one piece of media with its captions, wherever they are stored."""
+
+import json
+import os
+import re
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import webencodings
+
+from patchwire.errors import InvalidArgument, PatchwireError
+from patchwire.internal.inputs import Media, Payload
+
+CAPTIONS = ("txt", "caption", "cls", "json")
+"""The extensions of the text files that travel with their media."""
+ARCHIVE = re.compile(r"(?i)\.(?:(?P<tar>tar(\.(gz|bz2|xz))?|tgz)|parquet)\Z")
+
+Captions = Mapping[str, bytes]
+"""By extension, such as `txt` or `meta.json`."""
+
+
+@dataclass(slots=True)
+class File:
+    """A local file, and the base of those that are stored in other ways."""
+
+    label: str
+    """What messages call it. For a local file, that is its path as it was given."""
+    source: str
+    """What tells it from every other input: an absolute path or a URL, with `#` before a place in an archive."""
+
+    def stamp(self) -> object:
+        """Changes when the content does."""
+        try:
+            status = Path(self.label).stat()
+        except (OSError, ValueError):
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    def read(self) -> bytes:
+        try:
+            return Path(self.label).read_bytes()
+        except OSError as error:
+            raise unreadable(self.label, error) from None
+
+    def media(self) -> Media:
+        return Path(self.label)
+
+    def held(self) -> "File":
+        """Read, if it would be out of reach once the archive that it is in has been closed."""
+        return self
+
+
+@dataclass(slots=True)
+class Fetched(File):
+    """A file that the SDK cannot open by its path."""
+
+    version: object
+
+    def stamp(self) -> object:
+        return self.version
+
+    def media(self) -> Media:
+        return Payload.of(self.read(), self.label.encode(errors="replace").decode())
+
+
+@dataclass(slots=True)
+class Held(Fetched):
+    content: bytes | PatchwireError
+
+    def read(self) -> bytes:
+        if isinstance(self.content, PatchwireError):
+            raise self.content
+        return self.content
+
+
+@dataclass(slots=True)
+class Item:
+    file: File
+    name: str
+    """Its path below the folder or the archive that it was found in. It never leads upwards."""
+    captions: Mapping[str, File] = field(default_factory=dict)
+
+    @classmethod
+    def failing(cls, label: str, source: str, name: str, error: PatchwireError) -> "Item":
+        """Stands for what could not be listed, so that it fails in its turn and the rest carries on."""
+        return cls(Held(label, source, None, error), name)
+
+    def stamp(self, settings: object) -> str:
+        """Changes with the media, the captions, and those `settings` that are no part of a fingerprint."""
+        stamps = settings, self.file.stamp(), sorted((name, file.stamp()) for name, file in self.captions.items())
+        return f"{zlib.crc32(ascii(stamps).encode()):08x}"
+
+    def held(self) -> "Item":
+        """What stays readable after the next item has been asked for."""
+        return Item(self.file.held(), self.name, {name: file.held() for name, file in self.captions.items()})
+
+    def read_captions(self) -> dict[str, bytes]:
+        return {name: clean_caption(name, file.read(), file.label) for name, file in self.captions.items()}
+
+
+def is_archive(name: str) -> bool:
+    return ARCHIVE.search(name) is not None
+
+
+def is_caption(name: str) -> bool:
+    return name.rpartition(".")[2].lower() in CAPTIONS
+
+
+def clean_caption(name: str, content: bytes, label: str) -> bytes:
+    """Text becomes UTF-8 with Unix line ends and no space around it, and is checked as a data loader would."""
+    if not is_caption(name):
+        return content
+    try:
+        text, _ = webencodings.decode(content, "utf-8", "strict")
+    except UnicodeDecodeError as error:
+        raise _bad_caption(f"{label} is not UTF-8 (byte {error.start}): save it as UTF-8") from None
+    if "\0" in text:
+        raise _bad_caption(f"{label} is not UTF-8 text, since it has NUL bytes: save it as UTF-8")
+    text = re.sub("\r\n?", "\n", text).strip()
+    if name.endswith("json"):
+        try:
+            json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise _bad_caption(f"{label} is not valid JSON ({error}): correct or remove it") from None
+    if name.endswith("cls") and not re.fullmatch(r"[+-]?\d+", text):
+        raise _bad_caption(f"{label} is {text[:40]!r}, but a class must be a whole number: put a name in a .txt")
+    return text.encode()
+
+
+def pair(names: Iterable[str], travels: Callable[[str], bool]) -> dict[str, dict[str, str]]:
+    """For each name that is media, the names that travel with it by their extensions.
+
+    `a.txt`, `a.jpg.txt` and `a.en.txt` all belong to `a.jpg`. A name that belongs to nothing stays among the media,
+    so that it is reported.
+    """
+    paired: dict[str, dict[str, str]] = {name: {} for name in names}
+    owners: dict[str, list[str]] = {}
+    for name in paired:
+        if not travels(name):
+            for prefix in {name, without_extension(name)}:
+                owners.setdefault(prefix, []).append(name)
+    for name in [*filter(travels, paired)]:
+        prefix = without_extension(name)
+        while prefix not in owners and prefix != without_extension(prefix):
+            prefix = without_extension(prefix)
+        extension = name[len(prefix) + 1 :].lower()
+        takers = [owner for owner in owners.get(prefix, ()) if extension and extension not in paired[owner]]
+        for owner in takers:
+            paired[owner][extension] = name
+        if takers:
+            del paired[name]
+    return paired
+
+
+def without_extension(name: str) -> str:
+    return os.path.splitext(name)[0]  # noqa: PTH122 (many times faster)
+
+
+def safe_name(name: str) -> str:
+    """A relative path that stays below any folder, whatever an archive or a server called the file."""
+    parts = (part for part in re.split(r"[/\\]", name.replace("\0", "_")) if part not in ("", ".", ".."))
+    return "/".join(part.lstrip(".") or "_" for part in parts) or "_"
+
+
+def unreadable(label: str, error: BaseException, advice: str = "Check the path") -> InvalidArgument:
+    error = error.__cause__ or error  # fsspec's HTTP turns every failure into a FileNotFoundError.
+    cause = "No such file or directory" if isinstance(error, FileNotFoundError) else getattr(error, "strerror", None)
+    cause = cause or str(error).rstrip(".") or type(error).__name__
+    return InvalidArgument(f"cannot read {label}: {cause}. {advice}", "UNREADABLE_FILE")
+
+
+def _bad_caption(message: str) -> InvalidArgument:
+    return InvalidArgument(f"the caption {message}", "INVALID_CAPTION")
