@@ -11,7 +11,7 @@ from patchwire.recipes import FrameSampling
 from tests.support import media
 from tests.support.sounds import beep_seconds, flash_and_beep, reference
 
-CONTAINERS = [("mp4", "aac"), ("matroska", "libopus"), ("mpegts", "aac"), ("flv", "aac")]
+CONTAINERS = [("mp4", "aac"), ("matroska", "libopus"), ("mpegts", "aac"), ("flv", "aac"), ("mpeg", "mp2")]
 SHIFTS = {
     "together": {},
     "late frames": {"video_start": 0.4},

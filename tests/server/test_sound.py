@@ -74,8 +74,9 @@ def test_the_cache_tells_recipes_apart(client, rest):
     assert (first.cached, again.cached, other.cached, again) == (False, True, False, first)
 
 
-def test_an_empty_waveform_is_cached(client):
-    results = [client.process(media.clip(7), EMPTY) for _ in range(2)]
+def test_an_empty_waveform_is_cached_and_needs_no_byte_of_a_new_segment(server):
+    with Client(server.address, "shared_memory") as client:
+        results = [client.process(media.clip(7), EMPTY) for _ in range(2)]
     assert (results[1].cached, results[1]["waveform"].shape) == (True, (0,))
 
 
@@ -98,3 +99,13 @@ def test_a_small_file_of_long_sound_stays_within_the_servers_limits():
         assert sum(len(batch["waveform"]) for batch in client.stream(silence(20), "audio")) == 20 * 60 * 16000
         with pytest.raises(InvalidArgument, match="--max-audio-seconds"):
             client.process(silence(30), recipes.audio(start_seconds=1700))
+
+
+@pytest.mark.parametrize(
+    "recipe", [EMPTY, recipes.frames(recipes.FrameSampling(2), audio=EMPTY)], ids=["alone", "video"]
+)
+def test_joined_waveforms_are_padded_rows_with_their_lengths(client, recipe):
+    items = [flash_and_beep(frames=range(25)), media.clip(), VIDEO]
+    joined, alone = client.process_prompt(items, recipe), [client.process(each, recipe)["waveform"] for each in items]
+    assert joined["waveform_lengths"].tolist() == [*map(len, alone)]
+    np.testing.assert_array_equal(joined["waveform"], [np.pad(each, (0, len(alone[2]) - len(each))) for each in alone])

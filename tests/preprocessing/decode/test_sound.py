@@ -3,7 +3,10 @@
 import io
 import os
 import socket
+import subprocess
+import sys
 import tracemalloc
+import zlib
 
 import av
 import numpy as np
@@ -13,7 +16,9 @@ from patchwire import preprocessing, recipes
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing import pipeline
+from patchwire.preprocessing.decode.audio.sound import DECODE_BYTES
 from patchwire.preprocessing.decode.audio.track import open_track
+from patchwire.preprocessing.decode.sample_tables import index_bytes
 from patchwire.preprocessing.job import Job, Limits
 from tests.support import media, sounds
 from tests.support.sounds import flash_and_beep, reference, sound_file
@@ -24,6 +29,11 @@ EMPTY = recipes.audio(if_missing="empty")
 
 def waveform(data, *arguments, **options):
     return preprocessing.process(data, recipes.audio(*arguments, **options))["waveform"]
+
+
+def within_64_mib(memory_bytes, is_long):
+    if memory_bytes > 64 << 20:
+        raise MemoryError
 
 
 def refusal(data, recipe="audio"):
@@ -59,7 +69,9 @@ def test_samples_that_need_no_conversion_are_only_scaled():
     assert waveform(sounds.wav([0, 16384, -32768])).tolist() == [0, 0.5, -1]
 
 
-@pytest.mark.parametrize(("container", "codec"), [("mp4", "aac"), ("matroska", "libopus"), ("mpegts", "aac")])
+@pytest.mark.parametrize(
+    ("container", "codec"), [("mp4", "aac"), ("matroska", "libopus"), ("mpegts", "aac"), ("mpeg", "mp2")]
+)
 def test_a_video_gives_the_references_samples(container, codec):
     data = flash_and_beep(container, codec)
     np.testing.assert_array_equal(waveform(data), reference(data))
@@ -125,8 +137,58 @@ def test_the_default_track_is_taken_or_else_the_first(default, taken):
     assert set(waveform(tracks(3, default))) == {taken / 256}
 
 
-def test_only_the_first_hundred_tracks_are_opened():
-    assert set(waveform(tracks(101, default=100))) == {0}
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["many tracks", "compressed tag"])
+def test_a_file_takes_no_more_memory_than_was_admitted(case, tmp_path):
+    if case == "many tracks":
+        data = tracks(100, codec="aac")
+    else:
+        text = zlib.compress(b"\0".ljust(64 << 20, b"a"), 1)
+        data = tag(b"TIT2" + seven_bits(len(text) + 4) + b"\0\x09" + (64 << 20).to_bytes(4) + text) + sound_file("MP3")
+    (tmp_path / "file").write_bytes(data)
+    script = """
+import sys
+from patchwire import preprocessing
+def peak(path):
+    preprocessing.process(path, "audio")
+    return next(int(line.split()[1]) << 10 for line in open("/proc/self/status") if "VmHWM" in line)
+before = peak(sys.stdin.buffer.read())
+print(peak(sys.argv[1]) - before)
+"""
+    grown = subprocess.check_output([sys.executable, "-c", script, tmp_path / "file"], input=sound_file())
+    assert int(grown) < DECODE_BYTES
+
+
+def seven_bits(number):
+    return bytes(number >> shift & 0x7F for shift in (21, 14, 7, 0))
+
+
+def tag(content):
+    return b"ID3\4\0\0" + seven_bits(len(content)) + content
+
+
+@pytest.mark.parametrize("kind", ["MP3", "AAC", "FLAC"])
+@pytest.mark.parametrize("cover_bytes", [100, 3 << 20])
+def test_a_tag_with_a_cover_changes_nothing(kind, cover_bytes):
+    cover = b"APIC" + seven_bits(cover_bytes) + b"\0\0" + b"\0image/png\0\3\0".ljust(cover_bytes, b"x")
+    np.testing.assert_array_equal(waveform(tag(cover) + sound_file(kind)), reference(sound_file(kind)))
+
+
+def test_the_index_that_an_mp4_claims_is_admitted_before_it_is_built():
+    data = bytearray(sound_file("M4A"))
+    start = data.index(b"stsz") + 8
+    data[start : start + 8] = (1).to_bytes(4) + (20_000_000).to_bytes(4)
+    with pytest.raises(MemoryError):
+        list(pipeline.run(Payload.of(bytes(data)), Job(recipes.audio(), admit=within_64_mib)))
+
+
+def test_pcm_in_a_mov_file_is_not_charged_for_each_sample():
+    assert index_bytes(Payload.of(flash_and_beep("mov", "pcm_s16le")), lambda: None) < 20_000
+
+
+def test_channels_that_have_no_mix_are_refused():
+    reason, message = refusal(sounds.wav(np.ones(9000), channels=9))
+    assert (reason, "9 channels" in message) == ("UNSUPPORTED_FORMAT", True)
 
 
 def test_another_codec_is_refused_by_name():
@@ -202,12 +264,8 @@ def test_an_absurd_rate_or_count_of_channels_is_refused(rate, channels):
 
 
 def test_the_filter_of_an_odd_rate_is_admitted_before_it_is_made():
-    def admit(memory_bytes, is_long):
-        if memory_bytes > 64 << 20:
-            raise MemoryError
-
     with pytest.raises(MemoryError):
-        list(pipeline.run(Payload.of(sounds.wav([1] * 500, 767_999)), Job(recipes.audio(1000), admit=admit)))
+        list(pipeline.run(Payload.of(sounds.wav([1] * 500, 767_999)), Job(recipes.audio(1000), admit=within_64_mib)))
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from patchwire.internal.inputs import Payload
 from patchwire.plan import Timeline
 from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.audio.track import MAX_FRAME_SAMPLES, Track, open_track
+from patchwire.preprocessing.decode.sample_tables import index_bytes
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.job import Job
 from patchwire.recipes.families.audio import MAX_RATE, MIN_RATE
@@ -43,14 +44,14 @@ class Sound:
     """A sound file's samples lie end to end from 0. A video's lie where their timestamps say."""
 
     def __init__(
-        self, track: Track, first: av.AudioFrame, rest: Iterator[av.AudioFrame], label: str, rate: int, job: Job
+        self, track: Track, first: av.AudioFrame, rest: Iterator[av.AudioFrame], rate: int, job: Job, open_bytes: int
     ) -> None:
-        self._track, self._label, self._rate, self._job = track, label, rate, job
+        self._track, self._label, self._rate, self._job = track, track.label, rate, job
         self.format, self.video_start_seconds = track.format, track.video_start_seconds
         self.steps = [f"mixed {first.layout.name} down to mono"] * (first.layout.nb_channels > 1)
         self.steps += [f"resampled from {first.sample_rate:,} to {rate:,} Hz"] * (first.sample_rate != rate)
         self.warnings: list[str] = []
-        self.memory_bytes = DECODE_BYTES
+        self.memory_bytes = self._open_bytes = open_bytes
         """It grows with the filters that the sound turns out to need."""
         self.held_bytes = 0
         """What the job has besides, for when that happens."""
@@ -149,7 +150,7 @@ class Sound:
             )
         # libswresample's: up to 1,024 phases of 32 taps in float64, widened by the ratio of the rates.
         phases, taps = min(1024, self._rate // math.gcd(rate, self._rate)) + 1, 34 * max(1, rate / self._rate)
-        self.memory_bytes = max(self.memory_bytes, DECODE_BYTES + int(8 * phases * taps))
+        self.memory_bytes = max(self.memory_bytes, self._open_bytes + int(8 * phases * taps))
         self._job.admit(self.memory_bytes + self.held_bytes, True)
         return _Stretch(frame, place, self._rate, self._label)
 
@@ -206,7 +207,8 @@ def open_sound(source: Payload, rate: int, job: Job) -> Iterator[Sound | None]:
         yield None
         return
     formats.refuse_if_known(source, for_sound=True)
-    job.admit(DECODE_BYTES, True)
+    is_mp4 = formats.container_format(source) == "MP4"
+    job.admit(memory_bytes := DECODE_BYTES + (index_bytes(source, job.checkpoint) if is_mp4 else 0), True)
     with open_track(source, job) as track:
         if track is None:
             yield None
@@ -217,7 +219,7 @@ def open_sound(source: Payload, rate: int, job: Job) -> Iterator[Sound | None]:
                 raise unreadable(source, track.container_name, "none of its sound decodes")
             yield None
             return
-        sound = Sound(track, first, frames, source.label, rate, job)
+        sound = Sound(track, first, frames, rate, job, memory_bytes + track.open_bytes)
         if cut_short:
             sound.warn(_CUT_SHORT)
         yield sound

@@ -34,6 +34,9 @@ _CONTAINERS = {
     "h264": "a raw stream",
     "hevc": "a raw stream",
 }
+_DEMUXERS = {name: demuxer for demuxer, name in _CONTAINERS.items()}
+_BYTES_PER_TRACK = 64 << 10
+"""For a decoder that is never opened. FFmpeg reads at most 1,000 tracks."""
 _PCM = [f"{kind}{order}" for kind in ("s16", "s24", "s32", "f32", "f64") for order in ("le", "be")]
 _CODECS = {
     **dict.fromkeys((f"pcm_{name}" for name in (*_PCM, "u8", "s8", "alaw", "mulaw", "dvd", "bluray")), "PCM"),
@@ -53,14 +56,12 @@ _CODECS = {
     "wmav1": "WMA",
     "wmav2": "WMA",
 }
-_MAX_TRACKS = 100
 _OPTIONS = {
     "format_whitelist": ",".join(_CONTAINERS),
-    "codec_whitelist": ",".join(_CODECS),
+    # To probe, FFmpeg would open a decoder for every track. The first frame of ours says all that is needed.
+    "codec_whitelist": "none",
     # The bytes come through a callback, so no demuxer has a reason to open anything.
     "protocol_whitelist": "none",
-    # FFmpeg opens a decoder for each while it probes.
-    "max_streams": str(_MAX_TRACKS),
 }
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
@@ -71,7 +72,7 @@ class Track:
     """Of those in a known codec, the one that the file marks as its default, or else the first."""
 
     def __init__(self, container: InputContainer, label: str, work: Work) -> None:
-        self._container, self._work = container, work
+        self._container, self.label, self._work = container, label, work
         codecs = {each: getattr(each.codec_context, "name", "") for each in container.streams.audio}
         if not (known := [each for each, codec in codecs.items() if codec in _CODECS]):
             codec = next((f"the codec {name}" for name in codecs.values() if name), "an unknown codec")
@@ -97,6 +98,7 @@ class Track:
             if each.start_time is not None and each.time_base
         )
         self.video_start_seconds = min(starts, default=None)
+        self.open_bytes = _BYTES_PER_TRACK * len(container.streams)
         self.is_damaged = False
         """Whether reading or decoding has met a fault so far."""
 
@@ -134,12 +136,29 @@ class Track:
 @contextmanager
 def open_track(source: Payload, work: Work) -> Iterator[Track | None]:
     """None for a video that has no sound."""
+    known, skipped = formats.container_format(source), _tag_bytes(source, work)
+    if skipped or not known:
+        known = formats.sound_format(Payload.of(source.read(skipped, 512))) or ("MP3" if skipped else None)
+    # FFmpeg's probe gives up behind a large tag, and takes a short program stream for the raw stream inside it.
+    demuxer = _DEMUXERS[known] if known and (skipped or known == "MPEG-PS") else None
+    options = _OPTIONS | {"skip_initial_bytes": str(skipped)}
     with source.open() as file:
         try:
-            container = av.open(file, "r", container_options=dict(_OPTIONS), **_LENIENT_TAGS)
+            container = av.open(file, "r", demuxer, container_options=options, **_LENIENT_TAGS)
         except av.FFmpegError as error:
-            if known := formats.container_format(source) or formats.sound_format(source):
+            if known:
                 raise unreadable(source, known, error.strerror) from None
             raise formats.not_media(source, for_sound=True) from None
         with container:
             yield Track(container, source.label, work) if container.streams.audio else None
+
+
+def _tag_bytes(source: Payload, work: Work) -> int:
+    """Those of the ID3 tags at the start. FFmpeg is kept from them, since it would inflate one to any size."""
+    offset = 0
+    while len(head := bytes(source.read(offset, 10))) == 10 and head.startswith(b"ID3"):
+        work.checkpoint()
+        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(reversed(head[6:])))
+        has_footer = head[5] & 0x10
+        offset += length + (20 if has_footer else 10)
+    return offset
