@@ -88,6 +88,7 @@ benchmark-vllm: install $(VENV)/vllm/.installed
 benchmark-videos: install $(VENV)/.benchmark ffmpeg
 	$(BIN)/python -m benchmarks.videos $(BENCHMARK_ARGS)
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.sound
 
 benchmark-load: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.load

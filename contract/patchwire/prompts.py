@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
+
 from patchwire.errors import InvalidArgument
 from patchwire.internal import arrays, checks
-from patchwire.plan import as_constant
+from patchwire.plan import Tensors, as_constant
 from patchwire.recipes import Recipe
 from patchwire.results import Result
 
@@ -32,7 +35,9 @@ def join(recipe: Recipe, prompts: Sequence[Sequence[Result]]) -> Result:
     if any(result.plan.kind != first.plan.kind for result in results):
         raise InvalidArgument("the media are images and videos: pass each kind in a call of its own", "INVALID_BATCH")
     family = ((first.plan.kind == "video" and recipe.video) or recipe).layout
-    joined = family.join([[dict(result) for result in prompt] for prompt in prompts])
+    joined = family.join([[_without_sound(result) for result in prompt] for prompt in prompts])
+    if "waveform" in first:
+        joined |= _padded([result["waveform"] for result in results])
     constants = {name: as_constant(name, array) for name, array in joined.items()}
     for _, stored in constants.values():
         stored.flags.writeable = True  # Only the view with its repeats was not, and torch warns of those.
@@ -53,3 +58,16 @@ def join(recipe: Recipe, prompts: Sequence[Sequence[Result]]) -> Result:
         request_id=first.request_id,
         cached=all(result.cached for result in results),
     )
+
+
+def _without_sound(result: Result) -> Tensors:
+    return {name: tensor for name, tensor in result.items() if name != "waveform"}
+
+
+def _padded(waveforms: Sequence[NDArray[np.float32]]) -> Tensors:
+    """End to end, they could not be told apart."""
+    lengths = np.array([*map(len, waveforms)], np.int64)
+    rows = np.zeros((len(waveforms), lengths.max()), np.float32)
+    for row, waveform in zip(rows, waveforms, strict=True):
+        row[: len(waveform)] = waveform
+    return {"waveform": rows, "waveform_lengths": lengths}

@@ -157,13 +157,13 @@ class Segment:
 
     def view(self, offset: int, length: int) -> memoryview:
         """The mapping is kept between calls, since fresh pages cost more than the work that fills them."""
-        end = offset + length
+        end = max(1, offset + length)  # Even an empty waveform needs a mapping that can be written to.
         if end > len(self._mapped):
             if self.size_bytes < end:
                 os.ftruncate(self.fileno(), end)
             flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
             self._mapped = memoryview(mmap.mmap(self.fileno(), end, flags))
-        return self._mapped[offset:end]
+        return self._mapped[offset : offset + length]
 
     def discard(self) -> None:
         """Closes it, and frees its pages at once, although another process may still have it mapped."""
