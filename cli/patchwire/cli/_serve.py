@@ -20,6 +20,7 @@ from patchwire.server.cgroups import usable_cores, usable_memory
 from patchwire.server.settings import Capacity, Security, Settings, default_budget
 
 _DEFAULTS = Limits()
+_CAPACITY: dict[str, Any] = {field.name: field.default for field in fields(Capacity)}
 _MAX_CACHE_BYTES = 256 << 20
 _UNITS = {"": 1, **{unit: 1000 ** (power + 1) for power, unit in enumerate("kmgt")}}
 _UNITS |= {f"{unit}i": 1024 ** (power + 1) for power, unit in enumerate("kmgt")}
@@ -89,11 +90,21 @@ def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
 @_limit("--max-jpeg-scans", "The most scans in a progressive JPEG.", default=_DEFAULTS.max_jpeg_scans)
 @_limit("--max-audio-seconds", "The most sound that a request decodes or gives.", default=_DEFAULTS.max_audio_seconds)
 @_limit("--max-output-bytes", "The largest result, or batch of a stream.", default=_DEFAULTS.max_output_bytes)
+@_limit("--max-message-bytes", "The largest gRPC message.", least=4 << 20, default=_CAPACITY["max_message_bytes"])
+@_limit(
+    "--max-metadata-bytes",
+    "The most that a request holds beside its media.",
+    least=1 << 16,
+    default=_CAPACITY["max_metadata_bytes"],
+)
+@_limit("--max-spool-bytes", "All spooled uploads together.", show_default="16Gi, or twice --max-input-bytes if more")
+@_limit("--min-upload-rate", "Bytes a second that an upload must keep up.", default=_CAPACITY["min_upload_rate"])
 @_limit("--memory-budget", "Bytes that all requests together may use.", show_default="from the cgroup's limit")
-@_limit("--max-queue", "Pictures that may wait, and as many videos.", least=0, default=256)
+@_limit("--max-queue", "Small pictures that may wait; as many large ones, and videos.", least=0, default=256)
 @_limit("--cache-bytes", "Results kept for equal requests; 0 for none.", least=0, show_default="up to 256Mi")
 @_seconds("--stall-seconds", "How long a worker or a client may make no progress.", 60)
 @_seconds("--max-request-seconds", "How long a call may take in all.", 3600)
+@_seconds("--worker-start-seconds", "How long a worker may take to start.", _CAPACITY["worker_start_seconds"])
 @_seconds("--drain-delay-seconds", "How long new calls are still taken after SIGTERM.", 0, least=0)
 @_seconds("--drain-seconds", "How long running calls then get to finish.", 20, least=0)
 @_file("--tls-cert", "The server's certificate chain, in PEM. TCP addresses then take only TLS.")
@@ -155,5 +166,7 @@ def _settings(listen: tuple[str, ...], flags: dict[str, Any]) -> Settings:
     flags["device"] = flags["device"].strip().lower() or "cpu"
     if flags["cache_bytes"] is None:
         flags["cache_bytes"] = min(_MAX_CACHE_BYTES, memory // 16)
+    spool_bytes = min(max(_CAPACITY["max_spool_bytes"], 2 * flags["max_input_bytes"]), 2**63)
+    flags["max_spool_bytes"] = flags["max_spool_bytes"] or spool_bytes
     flags["memory_budget"] = flags["memory_budget"] or default_budget(memory, flags["workers"], flags["cache_bytes"])
     return Settings(listen=listen, limits=take(Limits), capacity=take(Capacity), security=take(Security), **flags)

@@ -4,16 +4,16 @@ import asyncio
 import hashlib
 import itertools
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import Message
 
 from patchwire.recipes import Recipe
 from patchwire.recipes.recipe import draws_a_seed
-from patchwire.server.transport import Batch, Digest
+from patchwire.server.transport import Batch, Call, Content, Digest
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.recipes import MAX_SMALL_BYTES, requested_recipe
 
@@ -23,24 +23,30 @@ _MAX_COPIED_IN_LOOP_BYTES = 8 << 20
 _BLANK_BYTES = 8 << 20
 _MAX_BLANKS = 128
 # Every other field is in the key, so that a new one cannot be forgotten.
-_UNKEYED_REQUEST_FIELDS = ("media", "request_id", "shared_memory", "skip_cache")
-_UNKEYED_MEDIA_FIELDS = ("name", "data", "upload_bytes", "segment_bytes")
+_UNKEYED_REQUEST_FIELDS: Any = ("request_id", "shared_memory", "skip_cache")
+_UNKEYED_MEDIA_FIELDS: Any = ("name", "content")
 
 
 class _Entry:
-    """A copy of a batch, which is whole once `filled` is done.
+    """A batch for other calls than the one that computed it, which is whole once `filled` is done.
 
-    It is kept in chunks, because the allocator can make those of what any other entry has freed.
+    One that `is_kept` is a copy, in chunks because the allocator can make those of what any other entry has freed.
+    Any other is the first call's own memory, which is needed until `released` is done.
     """
 
-    def __init__(self, header: bytes, batch: Batch) -> None:
+    def __init__(self, header: bytes, batch: Batch, is_kept: bool) -> None:
         self._header, self._tensor_bytes, self.size_bytes = header, batch.size_bytes, _entry_bytes(header, batch)
-        self._tensors = [[np.empty(len(chunk), np.uint8).data for chunk in chunks] for chunks in batch.tensors]
+        self._tensors, self.is_kept, self.readers = batch.tensors, is_kept, 0
         loop = asyncio.get_running_loop()
+        self.filled = self.released = loop.create_future()
+        if not is_kept:
+            self.released = loop.create_future()
+            self.filled.set_result(None)
+            return
+        self._tensors = [[np.empty(len(chunk), np.uint8).data for chunk in chunks] for chunks in batch.tensors]
         if batch.size_bytes > _MAX_COPIED_IN_LOOP_BYTES:
-            self.filled = loop.run_in_executor(None, self._copy, batch)
+            self.filled = self.released = loop.run_in_executor(None, self._copy, batch)
         else:  # Cheaper than waking a thread. This too runs only once the reply has started.
-            self.filled = loop.create_future()
             loop.call_soon(self._copy_in_loop, batch)
 
     async def batch(self) -> Batch:
@@ -65,18 +71,22 @@ def _entry_bytes(header: bytes, batch: Batch) -> int:
 
 @dataclass(slots=True)
 class _Computation:
+    content: Content
     ended: asyncio.Event = field(default_factory=asyncio.Event)
-    waiters: int = 0
+    followers: int = 0
     entry: _Entry | None = None
 
 
 class Cache:
-    """Calls that wait for an equal one are in no queue, so past `max_waiters` they fail with `refusal()`."""
+    """An entry that is being read is pinned: it stays, and counts, until its last reader has finished.
 
-    def __init__(self, max_bytes: int, max_waiters: int, refusal: Callable[[], Exception]) -> None:
-        self._max_bytes, self._max_waiters, self._refusal = max_bytes, max_waiters, refusal
+    Calls that follow an equal one are in no queue, so past `max_followers` of one call they fail with `refusal()`.
+    """
+
+    def __init__(self, max_bytes: int, max_followers: int, refusal: Callable[[], Exception]) -> None:
+        self._max_bytes, self._max_followers, self._refusal = max_bytes, max_followers, refusal
         self._max_entry_bytes = max_bytes // 4  # One large video must not push out a hundred pictures.
-        self.size_bytes = 0
+        self.size_bytes = self.pinned_bytes = 0
         self.outcomes = {"hit": 0, "joined": 0, "miss": 0}
         self._entries: OrderedDict[bytes, _Entry] = OrderedDict()
         self._computations: dict[bytes, _Computation] = {}
@@ -93,76 +103,99 @@ class Cache:
         return request.HasField("seed") or not _draws_its_own_seed(requested_recipe(request))
 
     async def get(
-        self, key: bytes, compute: Callable[[], Awaitable[Batch]], hold_until: Callable[["asyncio.Future[None]"], None]
+        self,
+        key: bytes,
+        call: Call,
+        held: ExitStack,
+        compute: Callable[[], Awaitable[Batch]],
+        hold_until: Callable[["asyncio.Future[None]"], None],
     ) -> Batch:
-        """A cached header has another call's id.
+        """The batch lasts as long as `held`. A cached header has another call's id.
 
-        `compute` must give tensors that no client can write to. A miss does not wait for them to be copied, so they
-        must last until the future that `hold_until` is given is done.
+        `compute` must give tensors that no client can write to, from `call.content`, which by then may be that of an
+        equal call. They must last until the future that `hold_until` is given is done.
         """
-        if (entry := self._entries.get(key)) is not None:
-            self._entries.move_to_end(key)
-            self.outcomes["hit"] += 1
-            return await entry.batch()
         # A failure is not shared: it may be the other client's own cancel, and it names that client's file.
-        while (computation := self._computations.get(key)) is not None:
-            if (entry := await self._join(computation)) is not None:
-                self.outcomes["joined"] += 1
-                return await entry.batch()
+        while (entry := self._entries.get(key)) is None and (computation := self._computations.get(key)) is not None:
+            call.replace_content(computation.content.share())
+            if (joined := await self._follow(computation, held)) is not None:
+                return await self._read(joined, call, "joined")
+        if entry is not None:
+            self._entries.move_to_end(key)
+            self._pin(entry, 1)
+            held.callback(self._pin, entry, -1)
+            return await self._read(entry, call, "hit")
         self.outcomes["miss"] += 1
-        computation = self._computations[key] = _Computation()
+        computation = self._computations[key] = _Computation(call.content)
         try:
             batch = await compute()
             header = batch.message.header.SerializeToString()
-            if is_kept := (size_bytes := _entry_bytes(header, batch)) <= self._max_entry_bytes:
-                self._make_room(size_bytes)
-            if is_kept or computation.waiters:
-                computation.entry = entry = _Entry(header, batch)
-                hold_until(entry.filled)
+            is_kept = self._make_room(_entry_bytes(header, batch))
+            if is_kept or computation.followers:
+                computation.entry = entry = _Entry(header, batch, is_kept)
+                hold_until(entry.released)
+                self._pin(entry, computation.followers)  # Now, or it could be evicted before they wake.
                 if is_kept:
-                    self._keep(key, entry)
+                    self._entries[key] = entry
+                    self.size_bytes += entry.size_bytes
             return batch
         finally:
             del self._computations[key]
             computation.ended.set()
 
-    async def _join(self, computation: _Computation) -> _Entry | None:
-        if sum(each.waiters for each in self._computations.values()) > self._max_waiters:
+    async def _follow(self, computation: _Computation, held: ExitStack) -> _Entry | None:
+        if computation.followers > self._max_followers:
             raise self._refusal()
-        computation.waiters += 1
+        computation.followers += 1
         try:
             await computation.ended.wait()
         finally:
-            computation.waiters -= 1
+            computation.followers -= 1
+            if computation.entry is not None:
+                held.callback(self._pin, computation.entry, -1)
         return computation.entry
 
-    def _make_room(self, size_bytes: int) -> None:
-        """Before an entry is allocated, so that it gets the memory that this frees."""
+    async def _read(self, entry: _Entry, call: Call, outcome: str) -> Batch:
+        self.outcomes[outcome] += 1
+        call.replace_content(Content())
+        return await entry.batch()
+
+    def _pin(self, entry: _Entry, more_readers: int) -> None:
+        was_pinned, entry.readers = entry.readers > 0, entry.readers + more_readers
+        if entry.is_kept:
+            self.pinned_bytes += entry.size_bytes * ((entry.readers > 0) - was_pinned)
+        elif not entry.readers:
+            entry.released.set_result(None)
+
+    def _make_room(self, size_bytes: int) -> bool:
+        """Whether it could. This comes before an entry is allocated, so that it gets the memory that this frees."""
+        if size_bytes > min(self._max_entry_bytes, self._max_bytes - self.pinned_bytes):
+            return False
         while self.size_bytes + size_bytes > self._max_bytes:
-            self.size_bytes -= self._entries.popitem(last=False)[1].size_bytes
+            oldest = next(key for key, entry in self._entries.items() if not entry.readers)
+            self.size_bytes -= self._entries.pop(oldest).size_bytes
         while self._blanks and self.size_bytes + size_bytes + len(self._blanks) * _BLANK_BYTES > self._reserved_bytes:
             del self._blanks[0]  # The lowest, since the allocator gives the top of its heap back.
-
-    def _keep(self, key: bytes, entry: _Entry) -> None:
-        if (old := self._entries.pop(key, None)) is not None:
-            self.size_bytes -= old.size_bytes
-        self._entries[key] = entry
-        self.size_bytes += entry.size_bytes
+        return True
 
 
 async def key_of(request: pb.ProcessRequest, content: Digest, data: bytes) -> bytes:
-    """`content` has had the bytes of an upload, and `data` is other media's. How it came makes no difference."""
+    """`request` no longer holds its media. `content` has had the bytes of an upload, and `data` is other media's.
+
+    How it came makes no difference.
+    """
     if len(data) > _MAX_HASHED_IN_LOOP_BYTES:
         await asyncio.to_thread(content.update, data)
     else:
         content.update(data)
-    media = _fields(request.media, _UNKEYED_MEDIA_FIELDS)
-    rest = pb.ProcessRequest(media=media, **_fields(request, _UNKEYED_REQUEST_FIELDS))
+    rest = pb.ProcessRequest()
+    rest.CopyFrom(request)
+    rest.media.SetInParent()
+    for name in _UNKEYED_REQUEST_FIELDS:
+        rest.ClearField(name)
+    for name in _UNKEYED_MEDIA_FIELDS:
+        rest.media.ClearField(name)
     return hashlib.sha256(content.digest() + rest.SerializeToString(deterministic=True)).digest()
-
-
-def _fields(message: Message, without: Sequence[str]) -> dict[str, Any]:
-    return {each.name: value for each, value in message.ListFields() if each.name not in without}
 
 
 def _draws_its_own_seed(recipe: Recipe | None) -> bool:

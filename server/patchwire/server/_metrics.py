@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from patchwire.server._addresses import cannot_listen, split_host_and_port
 from patchwire.server._cache import Cache
+from patchwire.server.quotas import RequestMemory, SpoolSpace
 from patchwire.server.scheduler import Scheduler
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120, 600)
@@ -18,7 +19,9 @@ _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 
 class Metrics:
     """`requests`, `request_seconds`, `stage_seconds` and `output_bytes` give a series by its labels."""
 
-    def __init__(self, schedulers: Sequence[Scheduler], cache: Cache) -> None:
+    def __init__(
+        self, schedulers: Sequence[Scheduler], cache: Cache, requests_memory: RequestMemory, spool: SpoolSpace
+    ) -> None:
         self._registry = registry = CollectorRegistry()
         requests = Counter("patchwire_requests", "Calls that ended.", ("method", "code", "reason"), registry=registry)
         seconds = Histogram(
@@ -43,7 +46,7 @@ class Metrics:
             return sum(each.queue.running for each in schedulers)
 
         def held_bytes() -> int:
-            return memory.held_bytes + busy() * memory.allowance_bytes
+            return memory.held_bytes + busy() * memory.allowance_bytes + cache.pinned_bytes
 
         for name, help, read in (
             ("workers", "Jobs that can run at once.", lambda: sum(each.size for each in schedulers)),
@@ -51,6 +54,8 @@ class Metrics:
             ("memory_budget_bytes", "The memory budget.", lambda: memory.total_bytes),
             ("memory_in_use_bytes", "Memory set aside for calls.", held_bytes),
             ("cache_bytes", "Results that the cache holds.", lambda: cache.size_bytes),
+            ("request_bytes", "Memory that calls' requests take.", lambda: requests_memory.held_bytes),
+            ("spool_bytes", "Uploads that are spooled.", lambda: spool.held_bytes),
         ):
             Gauge(f"patchwire_{name}", help, registry=registry).set_function(read)
         self.in_flight = Gauge("patchwire_calls_in_flight", "Calls that have begun and not ended.", registry=registry)

@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import logging
+import os
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from importlib.metadata import version
-from typing import Any
 
 from google.rpc import status_pb2
 
@@ -19,9 +19,20 @@ from patchwire.recipes import PRESETS
 from patchwire.server import logs
 from patchwire.server._cache import Cache, key_of
 from patchwire.server._metrics import Metrics
+from patchwire.server.quotas import RequestMemory, SpoolSpace, lack_of_resources
 from patchwire.server.scheduler import Job, Scheduler, State
 from patchwire.server.settings import Settings
-from patchwire.server.transport import Batch, Call, Digest, Outcome, Replies, Reply, SegmentListener
+from patchwire.server.transport import (
+    Batch,
+    Call,
+    Content,
+    Digest,
+    Outcome,
+    Replies,
+    Reply,
+    SegmentListener,
+    with_content,
+)
 from patchwire.server.worker.link import Kind
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import error_to_status, packing_from_message, upload_bytes
@@ -29,6 +40,10 @@ from patchwire.wire.recipes import recipe_to_message
 
 _log = logging.getLogger(__name__)
 
+_CALL_BYTES = 32 << 10
+"""What gRPC and Python keep for any call."""
+_CONTENT_COPIES = 2
+"""As it came, and as it goes to the worker."""
 _WRONG_CALL = {
     "upload_bytes": "upload_bytes is set, but this call takes no chunks: set data, or use an upload call",
     "segment_bytes": "segment_bytes is set, but this is not a direct call: set data",
@@ -45,12 +60,14 @@ class Service:
         self._schedulers, self._replies, self._segments, self._limits = schedulers, replies, segments, settings.limits
         self._presets = {name: recipe_to_message(recipe) for name, recipe in settings.presets.items()}
         self._cpu, self._capacity, self._version = schedulers[0], schedulers[0].capacity, version("patchwire")
-        max_waiters = self._capacity.max_queue + self._cpu.size
-        self._cache = Cache(self._capacity.cache_bytes, max_waiters, self._cpu.queue.refusal)
-        self.metrics = Metrics(schedulers, self._cache)
+        max_followers = self._capacity.max_queue + self._cpu.size
+        self._cache = Cache(self._capacity.cache_bytes, max_followers, self._cpu.queue.refusal)
+        self._requests = RequestMemory(self._capacity.memory_budget // 8, oversize=self._cpu.size + 1)
+        self.spool = SpoolSpace(self._capacity.max_spool_bytes)
+        self.metrics = Metrics(schedulers, self._cache, self._requests, self.spool)
         self.metrics.in_flight.set_function(lambda: self.in_flight)
         # Whatever a method puts on its ExitStack is held until the call ends.
-        self._methods: dict[str, Callable[[Any, Call, ExitStack], Awaitable[bytes | None]]] = {
+        self._methods: dict[str, Callable[[Call, ExitStack], Awaitable[bytes | None]]] = {
             "Process": self._process,
             "Plan": self._plan,
             "Sample": self._sample,
@@ -74,6 +91,7 @@ class Service:
             return status
         finally:
             self.in_flight -= 1
+            call.request = None  # gRPC may keep the call for as long as the client leaves its status unread.
             self._record(method, call, code, reason, time.perf_counter() - start)
 
     def describe(self) -> pb.InfoResponse:
@@ -94,64 +112,97 @@ class Service:
         return info
 
     async def _run(self, method: str, call: Call) -> bytes | None:
-        _identify(call)
-        call.require_credentials()
-        if self.is_draining:
-            raise Unavailable("the server is shutting down: try another, or try again", "DRAINING")
         try:
             async with asyncio.timeout(seconds := self._capacity.max_request_seconds):
-                await call.receive_request()
+                if call.media_field == "data":  # So that even a refusal has the client's id.
+                    await call.receive_request()
                 _identify(call)
+                call.require_credentials()
+                if self.is_draining:
+                    raise Unavailable("the server is shutting down: try another, or try again", "DRAINING")
+                if call.media_field != "data":
+                    await call.receive_request()
+                    _identify(call)
                 with ExitStack() as held:
-                    return await self._methods[method.removesuffix("Upload")](call.request, call, held)
+                    self._claim_memory(call, held)
+                    return await self._methods[method.removesuffix("Upload")](call, held)
         except TimeoutError:
             message = f"the call ran for {seconds} s: ask for less, or raise the server's --max-request-seconds"
             raise DeadlineExceeded(message, "REQUEST_TOO_LONG") from None
 
-    async def _process(self, request: pb.ProcessRequest, call: Call, held: ExitStack) -> None:
-        self._spell_out_preset(request)
-        sizes = self._upload_sizes(call, request.media)
-        digest = hashlib.sha256() if self._cache.takes(request) else None
-        uploads = await self._receive(sizes, call, held, digest)
+    def _claim_memory(self, call: Call, held: ExitStack) -> None:
+        """The media has a claim of its own, which ends when the call finds that it can do without it."""
+        held.callback(self._requests.claim(_CALL_BYTES + _CONTENT_COPIES * call.metadata_bytes))
+        call.content = Content()
+        held.callback(call.release_content)
+        if call.content_bytes:
+            call.content.held.callback(self._requests.claim(_CONTENT_COPIES * call.content_bytes))
+
+    async def _process(self, call: Call, held: ExitStack) -> None:
+        self._spell_out_preset(call.request)
+        sizes = self._upload_sizes(call, call.request.media)
+        digest = hashlib.sha256() if self._cache.takes(call.request) else None
+        await self._receive(sizes, call, digest)
         if digest is None:
-            await self._stream(self._cpu, Kind.PROCESS, uploads, call, held)
+            await self._stream(self._cpu, Kind.PROCESS, call, held)
             return
-        data = call.snapshot(request.media)  # Or it could change between the hash and the decode.
-        key = await key_of(request, digest, data)
+        call.take_content()  # Or it could change between the hash and the decode.
+        key = await key_of(call.request, digest, call.content.data)
         reply = held.enter_context(self._replies.open(call))
+        holders: list[Reply | Job] = [reply]
 
         async def compute() -> Batch:
-            # In the client's segment, the client could change what others are then given.
-            outputs = reply.outputs(is_private=True, media=data if request.media.segment_bytes else b"")
-            job = Job(self._cpu, Kind.PROCESS, request.SerializeToString(), uploads, outputs)
-            return _batch(await held.enter_context(job).next_reply(), job, reply)
+            holders.append(job := held.enter_context(self._shareable_job(call, reply)))
+            return _batch(await job.next_reply(), job, reply)
 
-        batch = await self._cache.get(key, compute, reply.hold_until)
+        def hold_until(released: "asyncio.Future[None]") -> None:
+            for holder in holders:
+                holder.hold_until(released)
+
+        batch = await self._cache.get(key, call, held, compute, hold_until)
         batch.message.header.request_id, call.is_cached = call.request_id, batch.message.trailer.cached
         await self._send(batch, reply, is_last=True)
 
-    async def _plan(self, request: pb.PlanRequest, call: Call, held: ExitStack) -> bytes:
-        self._spell_out_preset(request)
-        uploads = await self._receive(self._upload_sizes(call, request.media), call, held)
-        return await held.enter_context(Job(self._cpu, Kind.PLAN, request.SerializeToString(), uploads)).next_reply()
+    def _shareable_job(self, call: Call, reply: Reply) -> Job:
+        """Its content may be that of an equal call which failed, and so may have come another way."""
+        content, request, in_segment = call.content, call.request, b""
+        request.media.ClearField("content")
+        if content.uploads:
+            request.media.upload_bytes = os.fstat(content.uploads[0]).st_size
+        elif call.media_field == "segment_bytes":
+            request.media.segment_bytes = len(in_segment := content.data)
+        message = request.SerializeToString()
+        if content.data and not in_segment:
+            message = with_content(message, content.data)
+        # In the client's segment, the client could change what others are then given.
+        outputs = reply.outputs(is_private=True, media=in_segment)
+        return Job(self._cpu, Kind.PROCESS, message, content.uploads, outputs)
 
-    async def _sample(self, request: pb.SampleRequest, call: Call, held: ExitStack) -> None:
-        sizes = self._upload_sizes(call, request.source, request.target, request.reference)
-        await self._stream(self._cpu, Kind.SAMPLE, await self._receive(sizes, call, held), call, held)
+    async def _plan(self, call: Call, held: ExitStack) -> bytes:
+        self._spell_out_preset(request := call.request)
+        await self._receive(self._upload_sizes(call, request.media), call)
+        job = Job(self._cpu, Kind.PLAN, request.SerializeToString(), call.content.uploads)
+        return await held.enter_context(job).next_reply()
 
-    async def _reduce(self, request: pb.Reduction, call: Call, held: ExitStack) -> None:
-        packing = packing_from_message(request)
+    async def _sample(self, call: Call, held: ExitStack) -> None:
+        request = call.request
+        await self._receive(self._upload_sizes(call, request.source, request.target, request.reference), call)
+        await self._stream(self._cpu, Kind.SAMPLE, call, held)
+
+    async def _reduce(self, call: Call, held: ExitStack) -> None:
+        packing = packing_from_message(call.request)
         self._limits.check_output("the video", packing.largest_batch_bytes)
         self._limits.check_input("the video", size := upload_bytes(packing))
-        await self._stream(self._schedulers[-1], Kind.REDUCE, await self._receive([size], call, held), call, held)
+        await self._receive([size], call)
+        await self._stream(self._schedulers[-1], Kind.REDUCE, call, held)
 
-    async def _info(self, request: pb.InfoRequest, call: Call, held: ExitStack) -> bytes:
+    async def _info(self, call: Call, held: ExitStack) -> bytes:
         return self.describe().SerializeToString()
 
     def _spell_out_preset(self, request: pb.ProcessRequest | pb.PlanRequest) -> None:
         """Workers know only the presets that every server has."""
         if request.HasField("preset"):
-            name = checks.choice("the preset", request.preset, [*PRESETS, *self._presets], "UNKNOWN_PRESET")
+            name = checks.choice("the preset", request.preset[:200], [*PRESETS, *self._presets], "UNKNOWN_PRESET")
             if name in self._presets:
                 request.recipe.CopyFrom(self._presets[name])
 
@@ -164,16 +215,16 @@ class Service:
             self._limits.check_input(each.name or "the media", size)
         return [each.upload_bytes for each in media if each.HasField("upload_bytes")]
 
-    async def _receive(self, sizes: list[int], call: Call, held: ExitStack, digest: Digest | None = None) -> list[int]:
-        if call.media_field != "upload_bytes":
-            return []
-        held.enter_context(self._cpu.queue.admit_upload())
-        return await call.receive_uploads(sizes, digest, held)
+    async def _receive(self, sizes: list[int], call: Call, digest: Digest | None = None) -> None:
+        if call.media_field == "upload_bytes":
+            call.content.held.enter_context(self._cpu.queue.admit_upload())
+            await call.receive_uploads(sizes, digest)
 
-    async def _stream(self, scheduler: Scheduler, kind: Kind, uploads: list[int], call: Call, held: ExitStack) -> None:
+    async def _stream(self, scheduler: Scheduler, kind: Kind, call: Call, held: ExitStack) -> None:
         """Runs the call's job, and sends each batch as it comes."""
         reply = held.enter_context(self._replies.open(call))
-        job = Job(scheduler, kind, call.request.SerializeToString(), uploads, reply.outputs(is_private=False))
+        outputs = reply.outputs(is_private=False)
+        job = Job(scheduler, kind, call.request.SerializeToString(), call.content.uploads, outputs)
         held.enter_context(job)
         is_last = False
         while not is_last:
@@ -212,6 +263,7 @@ def _batch(payload: bytes, job: Job, reply: Reply) -> Batch:
 
 def _report(failure: Exception, call: Call) -> tuple[str, str, status_pb2.Status]:
     call.request_id = call.request_id or secrets.token_hex(8)
+    failure = lack_of_resources(failure) or failure
     if not isinstance(failure, PatchwireError):
         _log.error("A call failed", exc_info=failure, extra=logs.fields(request_id=call.request_id))
         failure = PatchwireError(f"the server failed ({type(failure).__name__}): its log has the details")

@@ -10,6 +10,7 @@ import time
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import grpc
 import uvloop
@@ -21,7 +22,7 @@ from patchwire.server._addresses import bind
 from patchwire.server._service import Service
 from patchwire.server.cgroups import usable_cores
 from patchwire.server.scheduler import MemoryBudget, Scheduler
-from patchwire.server.settings import Settings, WorkerSettings
+from patchwire.server.settings import SPARE_WORKERS, Settings, WorkerSettings
 from patchwire.server.transport import SERVICE_NAME, Replies, SegmentListener, grpc_routes
 from patchwire.server.worker import sandbox
 from patchwire.server.worker.process import WorkerProcess
@@ -32,13 +33,13 @@ _log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _LAST_BYTES_SECONDS = 2.0
+_HEALTH_SECONDS = 0.5
+_MAX_IDLE_START_SECONDS = 10
 _MAX_THREADS_A_JOB = 8  # They take turns at one interpreter between packets and bands.
 # Otherwise a second server on the same port starts, and takes a share of the calls.
 _OWN_PORT = ("grpc.so_reuseport", 0)
 _GRPC_OPTIONS = (
     _OWN_PORT,
-    # So that a client with no SDK can send a large photo in one message.
-    ("grpc.max_receive_message_length", 64 << 20),
     # A client looks a DNS name up again only when it reconnects, and would never find new replicas.
     ("grpc.max_connection_age_ms", 300_000),
     # The SDK pings during a call, to notice a server that has vanished.
@@ -71,15 +72,18 @@ async def _serve(settings: Settings) -> None:
         _stop_with_parent(settings.private_to, stop)
 
     async with AsyncExitStack() as parts:
-        server, credentials = grpc.aio.server(options=_GRPC_OPTIONS), security.credentials(settings.security)
+        options = (
+            *_GRPC_OPTIONS,
+            ("grpc.max_receive_message_length", min(settings.capacity.max_message_bytes, 1 << 30)),
+        )
+        server, credentials = grpc.aio.server(options=options), security.credentials(settings.security)
         addresses = [
             parts.enter_context(bind(server, address, credentials, settings.socket_mode)) for address in settings.listen
         ]
         schedulers, replies = await _start_schedulers(settings, parts), Replies(settings.workers, settings.capacity)
         segments = await parts.enter_async_context(SegmentListener(replies))
         service = Service(schedulers, replies, segments, settings)
-        routes = grpc_routes(service.handle, settings.security.tokens, settings.capacity.stall_seconds)
-        server.add_generic_rpc_handlers([routes])
+        server.add_generic_rpc_handlers([grpc_routes(service.handle, settings, service.spool)])
         if settings.shared_memory and CAN_BE_SHARED:
             segments.listen(addresses, settings.socket_mode, service.handle)
 
@@ -96,7 +100,7 @@ async def _serve(settings: Settings) -> None:
         await server.start()
         _announce(addresses, service.describe(), settings)
 
-        await stop.wait()
+        await _report_health(checks, schedulers[0], stop)
         await checks.enter_graceful_shutdown()
         await _drain(service, settings)
         await server.stop(0 if service.in_flight else min(_LAST_BYTES_SECONDS, settings.drain_seconds))
@@ -105,7 +109,7 @@ async def _serve(settings: Settings) -> None:
 async def _start_schedulers(settings: Settings, parts: AsyncExitStack) -> list[Scheduler]:
     """That of the CPU workers, and then that of the device's one worker if there is a device."""
     sizes = {"cpu": settings.workers} | ({} if settings.device == "cpu" else {settings.device: 1})
-    memory = MemoryBudget(settings.capacity.memory_budget, processes=sum(sizes.values()) + 1)
+    memory = MemoryBudget(settings.capacity.memory_budget, processes=sum(sizes.values()) + SPARE_WORKERS)
     schedulers = []
     for device, size in sizes.items():
         cores = min(size, usable_cores())
@@ -119,7 +123,8 @@ async def _start_schedulers(settings: Settings, parts: AsyncExitStack) -> list[S
             log_level=settings.log_level,
             log_format=settings.log_format,
         )
-        start_worker = partial(WorkerProcess.start, for_workers)
+        idle_seconds = min(_MAX_IDLE_START_SECONDS, settings.capacity.stall_seconds)
+        start_worker = partial(WorkerProcess.start, for_workers, settings.capacity.worker_start_seconds, idle_seconds)
         scheduler = Scheduler(start_worker, size, settings.capacity, memory, cores=cores, may_add_spare=device == "cpu")
         schedulers.append(await parts.enter_async_context(scheduler))
     return schedulers
@@ -134,6 +139,18 @@ async def _serve_health(checks: object, settings: Settings, parts: AsyncExitStac
     await server.start()
     parts.push_async_callback(server.stop, 0)
     _log.info("Health is served", extra=logs.fields(address=address))
+
+
+async def _report_health(checks: Any, scheduler: Scheduler, stop: asyncio.Event) -> None:
+    """Returns at `stop`. Until then, a server that has no worker is NOT_SERVING."""
+    was_down, statuses = False, health_pb2.HealthCheckResponse
+    while not stop.is_set():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), _HEALTH_SECONDS)
+        if scheduler.is_down != was_down:
+            was_down = not was_down
+            for name in ("", SERVICE_NAME):
+                await checks.set(name, statuses.NOT_SERVING if was_down else statuses.SERVING)
 
 
 async def _drain(service: Service, settings: Settings) -> None:

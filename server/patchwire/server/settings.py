@@ -9,6 +9,8 @@ from patchwire.preprocessing.job import Limits
 from patchwire.recipes import Recipe
 
 _PROCESS_BYTES = 100 << 20
+SPARE_WORKERS = 2
+"""The most that a pool adds, so that costly jobs cannot starve cheaper ones."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,11 +22,19 @@ class Capacity:
     cache_bytes: int
     stall_seconds: int
     max_request_seconds: int
+    max_message_bytes: int = 64 << 20
+    """So that a client with no SDK can send a large photo in one message."""
+    max_metadata_bytes: int = 8 << 20
+    max_spool_bytes: int = 16 << 30
+    min_upload_rate: int = 16 << 10
+    worker_start_seconds: int = 300
 
 
 def default_budget(usable_bytes: int, workers: int, cache_bytes: int) -> int:
     """What is left after the processes themselves and the cache, less a margin for what the estimates miss."""
-    return max(usable_bytes // 4, int(0.75 * usable_bytes) - _PROCESS_BYTES * (workers + 2) - cache_bytes)
+    return max(
+        usable_bytes // 4, int(0.75 * usable_bytes) - _PROCESS_BYTES * (workers + SPARE_WORKERS + 1) - cache_bytes
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,7 +54,7 @@ class FakeWorker:
         self.is_gone = self.left_input_unread = False
         self.hears_cancels = True
         self.request, self.heard, self.attached = None, [], None
-        self.spare_cores = 0
+        self.spare_cores = self.cpu = 0
 
     def send(self, kind, payload=b"", segment_ids=(), fds=()):
         self.heard.append(kind)
@@ -66,6 +66,9 @@ class FakeWorker:
             (self.spare_cores,) = payload
         elif kind == Kind.CANCEL and self.hears_cancels and self.request is not None:
             self.say(Kind.ERROR)
+
+    def cpu_seconds(self):
+        return self.cpu
 
     def say(self, kind, payload=b""):
         if kind in (Kind.LAST, Kind.ERROR):
@@ -126,16 +129,16 @@ class Rig:
         self.worker_of(name).say(kind, payload)
         await settle()
 
-    async def ask(self, name, memory_bytes=0, is_long=False):
+    async def ask(self, name, memory_bytes=0, is_long=False, seconds=0):
         """Whether the cost was granted."""
         worker = self.worker_of(name)
         heard = len(worker.heard)
-        await self.say(name, Kind.ADMIT, COST.pack(memory_bytes, is_long))
+        await self.say(name, Kind.ADMIT, COST.pack(memory_bytes, is_long, seconds))
         return worker.heard[heard] == Kind.GRANT
 
-    async def plan(self, name, memory_bytes=0, is_long=False, **options):
+    async def plan(self, name, memory_bytes=0, is_long=False, seconds=0, **options):
         await self.submit(name, **options)
-        return await self.ask(name, memory_bytes, is_long)
+        return await self.ask(name, memory_bytes, is_long, seconds)
 
     async def borrow(self, name, cores, bytes_each=0):
         await self.say(name, Kind.BORROW, CORES.pack(cores, bytes_each))

@@ -3,13 +3,15 @@
 The media lies at the segment's start, and the socket carries one frame each way.
 """
 
+import select
 import socket
+from contextlib import ExitStack, suppress
 
 from google.rpc import status_pb2
 
 from patchwire.client.transport._calls import Call, Request, Results
 from patchwire.client.transport._shared_memory import Lease, SharedMemory, leaves_segment_quiet
-from patchwire.errors import PatchwireError
+from patchwire.errors import PatchwireError, Unavailable
 from patchwire.results import Result
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import describe_media, error_from_status
@@ -17,7 +19,8 @@ from patchwire.wire.replies import assemble, only
 from patchwire.wire.transport import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES, Frame, FrameBuffer, pack
 
 _READ_BYTES = 1 << 14
-_MAX_POLL_MS = 1 << 30
+_QUIET_SECONDS, _PING_SECONDS = 10.0, 20.0
+"""After so long without an answer the server is pinged, and then it has so long to show that it runs."""
 _EVERY_HOST = ("0.0.0.0", "[::]")
 _THIS_HOST = ("127.0.0.1", "[::1]", "localhost", *_EVERY_HOST)
 
@@ -84,8 +87,8 @@ def _exchange(lease: Lease, message: bytes, call: Call) -> pb.ProcessResponse:
     lease.socket.sendall(pack(Frame.REQUEST, message), socket.MSG_NOSIGNAL)
     received = FrameBuffer()
     while (frame := received.pop()) is None:
-        while (left := call.seconds_left) is not None and not lease.poll.poll(min(left * 1000, _MAX_POLL_MS)):
-            call.check()
+        while not _wait(lease.poll, _QUIET_SECONDS, call):
+            _ping(lease, call)
         if not (data := lease.socket.recv(_READ_BYTES)):
             raise ConnectionResetError
         received.feed(data)
@@ -95,6 +98,33 @@ def _exchange(lease: Lease, message: bytes, call: Call) -> pb.ProcessResponse:
     if kind != Frame.RESPONSE:  # The signal that followed the last answer came late.
         raise ConnectionResetError
     return pb.ProcessResponse.FromString(payload)
+
+
+def _wait(poll: "select.poll", seconds: float, call: Call) -> bool:
+    """Whether there is something to read in that time."""
+    left = call.seconds_left
+    if poll.poll(1000 * (seconds if left is None else min(seconds, left))):
+        return True
+    call.check()
+    return False
+
+
+def _ping(lease: Lease, call: Call) -> None:
+    """As gRPC's keepalive does. A server that runs greets each new connection, and one that is frozen does not."""
+    poll = select.poll()
+    poll.register(lease.socket, select.POLLIN)
+    with ExitStack() as opened:
+        try:
+            probe = opened.enter_context(socket.socket(socket.AF_UNIX))
+            probe.setblocking(False)
+            with suppress(BlockingIOError):  # Its backlog is full, so it accepts nothing.
+                probe.connect(lease.socket_name)
+                poll.register(probe, select.POLLIN)
+        except OSError:  # This says nothing of the server.
+            return
+        if not _wait(poll, _PING_SECONDS, call):
+            message = f"the server did not answer a ping in {_PING_SECONDS:.0f} s: check that it is not frozen"
+            raise Unavailable(message, request_id=call.request_id or "")
 
 
 def is_own_address(address: str, listened: list[str]) -> bool:

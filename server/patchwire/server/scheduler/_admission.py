@@ -3,13 +3,15 @@
 Admission has two steps, so that the server parses no media. A job starts at the lowest cost. Its worker plans it and
 asks for the real cost; if that cannot be had at once, the job gives the worker back and queues in its old place.
 
+That cost puts it in a lane: small pictures, large ones, or videos. The lanes share the workers, and when costlier jobs
+hold them all, one job of a cheaper lane runs beside those on a spare worker.
+
 A running job may also ask for spare cores. It is lent those of idle workers, for as long as no job waits.
 """
 
 import asyncio
 import bisect
 import enum
-import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +19,20 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from patchwire.errors import InvalidArgument, ResourceExhausted
+from patchwire.server.quotas import server_full
 from patchwire.server.worker.link import Kind
 
 _MAX_ALLOWANCE_BYTES = 128 << 20
 _LONG_SHARE = 0.75
 _LENDING_SHARE = 0.5
 _MIN_RETRY_SECONDS, _MAX_RETRY_SECONDS = 0.05, 5.0
-_places = itertools.count()
+_YIELDING_FACTOR, _MAX_YIELDING_SECONDS = 10, 30.0
+
+
+class Lane(enum.IntEnum):
+    SMALL = 0
+    LARGE = 1
+    LONG = 2
 
 
 class Cost(NamedTuple):
@@ -31,9 +40,16 @@ class Cost(NamedTuple):
     """0 for a job that stays within its worker's allowance."""
     is_long: bool = False
     """Whether it reads or writes a video, and so may hold a worker for minutes. Long jobs have a lane of their own."""
+    seconds: float = 0.0
+    """The work that a large picture should take. 0 for a small one."""
+
+    @property
+    def lane(self) -> Lane:
+        return Lane.LONG if self.is_long else Lane.LARGE if self.seconds else Lane.SMALL
 
     def covering(self, other: "Cost") -> "Cost":
-        return Cost(max(self.memory_bytes, other.memory_bytes), self.is_long or other.is_long)
+        memory_bytes, seconds = max(self.memory_bytes, other.memory_bytes), max(self.seconds, other.seconds)
+        return Cost(memory_bytes, self.is_long or other.is_long, seconds)
 
 
 _FREE = Cost()
@@ -72,22 +88,28 @@ class Worker(Protocol):
     def send(
         self, kind: Kind, payload: bytes = b"", segment_ids: Sequence[int] = (), fds: Sequence[int] = ()
     ) -> None: ...
+    def cpu_seconds(self) -> float | None: ...
     def kill(self) -> None: ...
     async def close(self) -> int: ...
 
 
 @dataclass(slots=True, eq=False)
 class Lease:
-    """A job's claim on a worker and on memory. A job that starts over takes a new one, with the same place."""
+    """A job's claim on a worker and on memory. A job that starts over takes a new one, with the same arrival."""
 
     request_bytes: int
     cost: Cost = _FREE
-    place: int = field(default_factory=_places.__next__)
+    arrived: float = field(default_factory=time.monotonic)
     state: State = State.NEW
     held: Cost = _FREE
     worker: Worker | None = None
     started: float = 0.0
     on_assigned: Callable[[], None] | None = None
+
+    def place(self, cost: Cost | None = None) -> float:
+        """A large picture lets cheaper ones by, for a time that grows with its cost and is bounded."""
+        cost = cost or self.cost
+        return self.arrived + (0 if cost.is_long else min(_YIELDING_FACTOR * cost.seconds, _MAX_YIELDING_SECONDS))
 
 
 @dataclass(slots=True)
@@ -110,6 +132,12 @@ class MemoryBudget:
         self.held_bytes = self._held_by_long_bytes = 0
         self.on_release: list[Callable[[], None]] = []
         self._shared_bytes = total_bytes - self.allowance_bytes * processes
+        self._processes = processes
+
+    @property
+    def allowance_left_bytes(self) -> int:
+        """Unread replies of jobs that never asked can pass the shared part. Then only smaller jobs start unasked."""
+        return max(0, min(self.allowance_bytes, (self.total_bytes - self.held_bytes) // self._processes))
 
     def require_possible(self, cost: Cost) -> None:
         if cost.memory_bytes > self._shared_bytes:
@@ -122,6 +150,8 @@ class MemoryBudget:
 
     def fits(self, lease: Lease, cost: Cost) -> bool:
         """Several videos together must leave room for a large picture."""
+        if not cost.memory_bytes:
+            return True
         others = self._held_by_long_bytes - lease.held.memory_bytes * lease.held.is_long
         is_crowding = cost.is_long and others > 0 and others + cost.memory_bytes > _LONG_SHARE * self._shared_bytes
         return not is_crowding and self.held_bytes - lease.held.memory_bytes + cost.memory_bytes <= self._shared_bytes
@@ -142,31 +172,46 @@ class MemoryBudget:
 
 
 class Queue:
-    """`size` jobs run at once. While all of those are long, one short job may run beside them.
+    """`size` jobs run at once. Beside them, one job may run of each lane that is cheaper than all that run.
 
     Of `cores`, those that no job runs on are lent.
     """
 
     def __init__(
-        self, size: int, cores: int, max_waiting: int, memory: MemoryBudget, on_starving: Callable[[], None]
+        self, size: int, cores: int, max_waiting: int, memory: MemoryBudget, on_crowded: Callable[[], None]
     ) -> None:
         self._cores = cores
         self._loans: dict[Lease, _Loan] = {}
-        self.running = self._running_long = self._uploads = 0
-        self._size, self._max_waiting, self._memory, self._on_starving = size, max_waiting, memory, on_starving
+        self.leases: list[Lease] = []
+        """Those that have a worker."""
+        self._uploads = 0
+        self._size, self._max_waiting, self._memory, self._on_crowded = size, max_waiting, memory, on_crowded
         self._waiting: list[Lease] = []
         # Last in, first out: the worker that has just finished has warm buffers.
         self._idle: list[Worker] = []
-        self._mean_seconds = {False: 0.0, True: 0.0}
+        self._mean_seconds = dict.fromkeys(Lane, 0.0)
         memory.on_release.append(self._dispatch)
 
     def length(self, is_long: bool) -> int:
         return sum(lease.cost.is_long == is_long for lease in self._waiting)
 
     @property
-    def is_starving(self) -> bool:
-        """Whether a short job waits only because long ones hold every worker."""
-        return self._running_long >= self._size and self.length(is_long=False) > 0
+    def running(self) -> int:
+        return len(self.leases)
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether jobs hold every worker."""
+        return not self._idle and len(self.leases) >= self._size
+
+    @property
+    def needs_spare(self) -> bool:
+        """Whether a small picture that came now would have no worker, because costlier jobs hold them all."""
+        return self.is_crowded and self._has_turn(Lane.SMALL)
 
     def add_worker(self, worker: Worker) -> None:
         self._idle.append(worker)
@@ -175,15 +220,16 @@ class Queue:
     def enqueue(self, lease: Lease, *, may_refuse: bool) -> None:
         """Leaves the lease ASSIGNED or QUEUED. Each lane has its own bounds, so videos cannot fill the pictures'."""
         self.advance(lease, State.QUEUED)
-        bisect.insort(self._waiting, lease, key=lambda each: each.place)
+        bisect.insort(self._waiting, lease, key=Lease.place)
         self._dispatch()
         if lease.state == State.QUEUED and may_refuse:
-            lane = [each for each in self._waiting if each.cost.is_long == lease.cost.is_long]
-            if len(lane) > self._max_waiting:
-                raise self.refusal(is_long=lease.cost.is_long)
+            lane = lease.cost.lane
+            if sum(each.cost.lane == lane for each in self._waiting) > self._max_waiting:
+                raise self.refusal(lane=lane)
+            alike = [each.request_bytes for each in self._waiting if bool(each.cost.lane) == bool(lane)]
             # A waiting request is in memory twice: as it came, and as it goes to the worker.
-            if len(lane) > 1 and 2 * sum(each.request_bytes for each in lane) > self._memory.total_bytes / 16:
-                raise self.refusal("the waiting requests fill their share of --memory-budget", lease.cost.is_long)
+            if len(alike) > 1 and 2 * sum(alike) > self._memory.total_bytes / 16:
+                raise self.refusal("the waiting requests fill their share of --memory-budget", lane)
 
     def advance(self, lease: Lease, state: State) -> None:
         """Moves a lease on, and frees whatever it has no use for in its new state."""
@@ -198,27 +244,29 @@ class Queue:
             if was_queued:
                 self._dispatch()
         if state >= State.DELIVERING and (worker := lease.worker) is not None:
-            lease.worker, is_long = None, lease.cost.is_long
-            self.running -= 1
-            self._running_long -= is_long
-            self._mean_seconds[is_long] += (time.monotonic() - lease.started - self._mean_seconds[is_long]) / 8
+            lease.worker, lane = None, lease.cost.lane
+            self.leases.remove(lease)
+            self._mean_seconds[lane] += (time.monotonic() - lease.started - self._mean_seconds[lane]) / 8
             self.add_worker(worker)
 
     def try_to_extend(self, lease: Lease, cost: Cost) -> bool:
         """For a lease that has a worker. It never overtakes an older one that waits for the same."""
-        older = [each.cost for each in self._waiting if each.place < lease.place]
-        becomes_long = cost.is_long and not lease.cost.is_long
-        if becomes_long and (self._running_long >= self._size or any(each.is_long for each in older)):
+        place, changes_lane = lease.place(cost), cost.lane != lease.cost.lane
+        older = [each.cost for each in self._waiting if each.cost.lane == cost.lane and each.place() < place]
+        if changes_lane and (not self._has_turn(cost.lane, lease) or older):
             return False
-        is_behind = any(each.memory_bytes and each.is_long == cost.is_long for each in older)
+        is_behind = any(each.memory_bytes for each in older)
         if cost.memory_bytes > lease.held.memory_bytes and (is_behind or not self._memory.fits(lease, cost)):
             return False
-        self._running_long += becomes_long
-        lease.cost = cost
-        self._memory.hold(lease, cost)
-        if becomes_long:
-            self._dispatch()
+        self.set_cost(lease, cost)
         return True
+
+    def set_cost(self, lease: Lease, cost: Cost) -> None:
+        """For a lease that has a worker, whether or not there is room."""
+        old, lease.cost = lease.cost, cost
+        self._memory.hold(lease, cost)
+        if cost.lane != old.lane:
+            self._dispatch()
 
     def borrow(self, lease: Lease, cores: int, bytes_each: int) -> None:
         """The lease's worker is told whenever its share changes."""
@@ -230,37 +278,42 @@ class Queue:
     def admit_upload(self) -> Iterator[None]:
         """Calls with an upload have a bound of their own, which is applied before their first chunk is read."""
         if self._uploads >= (most := self._size + self._max_waiting):
-            raise self.refusal(f"{most} uploads are under way, by --max-queue", is_long=True)
+            raise self.refusal(f"{most} uploads are under way, by --max-queue", Lane.LONG)
         self._uploads += 1
         try:
             yield
         finally:
             self._uploads -= 1
 
-    def refusal(self, fact: str = "", is_long: bool = False) -> ResourceExhausted:
+    def refusal(self, fact: str = "", lane: Lane = Lane.SMALL) -> ResourceExhausted:
         """The delay is the time that a quarter of the lane should take."""
-        fact = fact or f"--max-queue is {self._max_waiting}"
-        error = ResourceExhausted(f"the server is full ({fact}): try again, or add servers", "QUEUE_FULL")
-        seconds = self._mean_seconds[is_long] * max(1, self.length(is_long) / 4) / self._size
-        error.retry_after_seconds = min(max(seconds, _MIN_RETRY_SECONDS), _MAX_RETRY_SECONDS)
-        return error
+        waiting = sum(each.cost.lane == lane for each in self._waiting)
+        seconds = self._mean_seconds[lane] * max(1, waiting / 4) / self._size
+        seconds = min(max(seconds, _MIN_RETRY_SECONDS), _MAX_RETRY_SECONDS)
+        return server_full(fact or f"--max-queue is {self._max_waiting}", seconds=seconds)
+
+    def _has_turn(self, lane: Lane, instead_of: Lease | None = None) -> bool:
+        others = [each.cost.lane for each in self.leases if each is not instead_of]
+        return len(others) < self._size or min(others) > lane
 
     def _dispatch(self) -> None:
-        """Starts every job that can, oldest first. One that lacks memory keeps it from younger ones of its lane."""
+        """Starts every job that can, in order. One that lacks memory keeps it from later ones of its lane."""
         self._idle = [worker for worker in self._idle if not worker.is_gone]
-        lanes_short_of_memory = set()
+        lanes_without_turn, lanes_short_of_memory = set(), set()
         for lease in tuple(self._waiting):
-            cost, are_all_long = lease.cost, self._running_long >= self._size
-            if not self._idle or self.running >= self._size + are_all_long:
+            cost, lane = lease.cost, lease.cost.lane
+            if not self._idle:
                 break
-            if (cost.is_long and are_all_long) or (cost.memory_bytes and cost.is_long in lanes_short_of_memory):
+            if lane in lanes_without_turn or (cost.memory_bytes and lane in lanes_short_of_memory):
                 continue
-            if self._memory.fits(lease, cost):
+            if not self._has_turn(lane):
+                lanes_without_turn.add(lane)
+            elif self._memory.fits(lease, cost):
                 self._assign(lease)
             else:
-                lanes_short_of_memory.add(cost.is_long)
-        if self.is_starving:
-            self._on_starving()
+                lanes_short_of_memory.add(lane)
+        if self.is_crowded:
+            self._on_crowded()
         if self._loans:
             self._lend()
 
@@ -284,8 +337,7 @@ class Queue:
     def _assign(self, lease: Lease) -> None:
         self.advance(lease, State.ASSIGNED)
         lease.worker, lease.started = self._idle.pop(), time.monotonic()
-        self.running += 1
-        self._running_long += lease.cost.is_long
+        self.leases.append(lease)
         self._memory.hold(lease, lease.cost)
         if lease.on_assigned is not None:
             lease.on_assigned()

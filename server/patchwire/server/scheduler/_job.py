@@ -10,7 +10,7 @@ from google.rpc import status_pb2
 from patchwire.errors import DeadlineExceeded, Unavailable
 from patchwire.server.scheduler._admission import Cost, Lease, State, Worker
 from patchwire.server.scheduler._scheduler import Scheduler
-from patchwire.server.worker.link import CORES, COST, Kind
+from patchwire.server.worker.link import ALLOWANCE, CORES, COST, Kind
 from patchwire.wire import error_from_status
 
 
@@ -33,12 +33,16 @@ class Job:
         # An upload was admitted before its bytes were read, and they are not to be sent in vain.
         self._may_refuse = not uploads
         self.queue_seconds = 0.0
+        self._reader: asyncio.Future[None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end_lease()
+        if self._reader is None or self._reader.done():
+            self._end_lease()
+        else:
+            self._reader.add_done_callback(lambda _: self._end_lease())
 
     @property
     def state(self) -> State:
@@ -77,6 +81,10 @@ class Job:
         """While DELIVERING: what stays in memory until the client has read it."""
         self._scheduler.memory.hold(self._lease, Cost(memory_bytes, self._lease.cost.is_long))
 
+    def hold_until(self, reader: "asyncio.Future[None]") -> None:
+        """While DELIVERING: the memory counts until `reader` is done, even if the call ends before."""
+        self._reader = reader
+
     async def _start(self, may_refuse: bool) -> None:
         start, lease = time.perf_counter(), self._lease
         self._queue.enqueue(lease, may_refuse=may_refuse)
@@ -86,6 +94,8 @@ class Job:
             await assigned.wait()
         self.queue_seconds += time.perf_counter() - start
         assert lease.worker is not None
+        if (left_bytes := self._scheduler.memory.allowance_left_bytes) < self._scheduler.memory.allowance_bytes:
+            lease.worker.send(Kind.RESTRICT, ALLOWANCE.pack(left_bytes))
         lease.worker.send(*self._message)
         self._queue.advance(lease, State.SENT)
 
@@ -118,15 +128,15 @@ class Job:
         if self._queue.try_to_extend(self._lease, cost):
             worker.send(Kind.GRANT)
         elif self.state == State.STREAMING:
-            self._scheduler.memory.hold(self._lease, cost)
+            self._queue.set_cost(self._lease, cost)
             worker.send(Kind.GRANT)
         else:
-            changes_lane = cost.is_long != self._lease.cost.is_long
+            changes_lane = cost.lane != self._lease.cost.lane
             await self._start_over(cost, self._may_refuse and changes_lane)
 
     async def _start_over(self, cost: Cost, may_refuse: bool) -> None:
         self._end_lease()
-        self._lease = Lease(self._lease.request_bytes, cost, self._lease.place)
+        self._lease = Lease(self._lease.request_bytes, cost, self._lease.arrived)
         await self._start(may_refuse)
 
     def _end_lease(self) -> None:

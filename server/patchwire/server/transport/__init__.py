@@ -4,9 +4,22 @@ The service sees a `Call`, which came over gRPC or as a direct call, and answers
 client's shared segment or out in chunks.
 """
 
-from patchwire.server.transport._call import Call, Digest, Outcome
+from patchwire.server.transport._call import Call, Content, Digest, Outcome
 from patchwire.server.transport._grpc import SERVICE_NAME, grpc_routes
+from patchwire.server.transport._parsing import with_content
 from patchwire.server.transport._replies import Batch, Replies, Reply
 from patchwire.server.transport._segments import SegmentListener
 
-__all__ = ["SERVICE_NAME", "Batch", "Call", "Digest", "Outcome", "Replies", "Reply", "SegmentListener", "grpc_routes"]
+__all__ = [
+    "SERVICE_NAME",
+    "Batch",
+    "Call",
+    "Content",
+    "Digest",
+    "Outcome",
+    "Replies",
+    "Reply",
+    "SegmentListener",
+    "grpc_routes",
+    "with_content",
+]

@@ -4,12 +4,11 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 from google.rpc import status_pb2
 
 from patchwire.errors import DeadlineExceeded
-from patchwire.v1 import preprocessing_pb2 as pb
 
 _Value = TypeVar("_Value")
 
@@ -18,13 +17,37 @@ Outcome: TypeAlias = bytes | status_pb2.Status | None
 
 
 class Digest(Protocol):
-    def update(self, data: bytes, /) -> None: ...
+    def update(self, data: bytes | memoryview, /) -> None: ...
     def digest(self) -> bytes: ...
+
+
+class Content:
+    """A call's media, in memory or spooled. Equal calls share one, which is freed when the last has released it."""
+
+    def __init__(self) -> None:
+        self.data = b""
+        self.uploads: list[int] = []
+        self.held = ExitStack()
+        """The files, and the claims on memory, disk and the queue."""
+        self._users = 1
+
+    def share(self) -> Self:
+        self._users += 1
+        return self
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self.data, self.uploads = b"", []
+            self.held.close()
 
 
 class Call(ABC):
     request: Any = None
-    """An upload has none until `receive_request`."""
+    """None until `receive_request`."""
+    content: Content
+    content_bytes = metadata_bytes = 0
+    """What the request's media takes in memory, and what the rest of it does."""
     request_id = ""
     is_cached = False
     media_field = "data"
@@ -36,17 +59,28 @@ class Call(ABC):
     @abstractmethod
     async def write(self, message: bytes) -> None: ...
 
+    @abstractmethod
     async def receive_request(self) -> None:
-        """Sets `request` if it is not set yet, and raises if this kind of call cannot carry it."""
+        """Sets `request`, and raises if this kind of call cannot carry it."""
+
+    async def receive_uploads(self, sizes: Sequence[int], digest: Digest | None) -> None:
+        """Adds a descriptor to `content` for each upload, and feeds its bytes to `digest`."""
         return
 
-    async def receive_uploads(self, sizes: Sequence[int], digest: Digest | None, held: ExitStack) -> list[int]:
-        """Gives a descriptor for each upload, open as long as `held` is, and feeds its bytes to `digest`."""
-        return []
+    def take_content(self) -> None:
+        """Moves media that is not uploaded out of the request, to where the client can no longer change it."""
+        if self.request.media.HasField("data"):
+            self.content.data = self.request.media.data
+            self.request.media.ClearField("data")
+            # A message frees nothing while it lives.
+            self.request = type(self.request).FromString(self.request.SerializeToString())
 
-    def snapshot(self, media: pb.Media) -> bytes:
-        """The content, unless it is uploaded, where the client can no longer change it."""
-        return media.data
+    def replace_content(self, content: Content) -> None:
+        old, self.content = self.content, content
+        old.release()
+
+    def release_content(self) -> None:
+        self.content.release()
 
     def has_left(self, failure: Exception) -> bool:
         """Whether `failure` only says that the client has gone."""

@@ -14,6 +14,9 @@ from patchwire.server.transport._replies import ClientSegment
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.transport import MAX_MEDIA_BYTES, MAX_REQUEST_BYTES, Frame, FrameBuffer, pack
 
+_PARSED_BYTES = 16
+"""What a byte of a request can take in memory. A direct call's is too short to be worth measuring."""
+
 
 class SegmentConnection(asyncio.Protocol):
     """It hangs up on anything but receipts and one call at a time. The client's hanging up cancels its call."""
@@ -39,7 +42,7 @@ class SegmentConnection(asyncio.Protocol):
                 return
             if frame[0] != Frame.REQUEST or self._frames or self._call or self._transport.get_write_buffer_size():
                 raise ValueError("a client may send only one request at a time")
-            self._call = asyncio.create_task(self._answer(pb.ProcessRequest.FromString(frame[1])))
+            self._call = asyncio.create_task(self._answer(pb.ProcessRequest.FromString(frame[1]), len(frame[1])))
         except (ValueError, DecodeError):
             self._transport.abort()
 
@@ -55,8 +58,8 @@ class SegmentConnection(asyncio.Protocol):
             with suppress(OSError):
                 self._connection.shutdown(socket.SHUT_RDWR)
 
-    async def _answer(self, request: pb.ProcessRequest) -> None:
-        call = _DirectCall(request, self._shared)
+    async def _answer(self, request: pb.ProcessRequest, length: int) -> None:
+        call = _DirectCall(request, length, self._shared)
         status = await self._handle("Process", call)
         self._call = None
         if self._transport.is_closing():
@@ -73,7 +76,8 @@ class SegmentConnection(asyncio.Protocol):
 class _DirectCall(Call):
     media_field = "segment_bytes"
 
-    def __init__(self, request: pb.ProcessRequest, shared: ClientSegment) -> None:
+    def __init__(self, request: pb.ProcessRequest, length: int, shared: ClientSegment) -> None:
+        self.metadata_bytes, self.content_bytes = _PARSED_BYTES * length, request.media.segment_bytes
         request.shared_memory.token, request.shared_memory.required = shared.token, True
         self.request, self.response, self._shared = request, b"", shared
 
@@ -86,12 +90,11 @@ class _DirectCall(Call):
             message = f"a direct call takes no batch_frames, and at most {MAX_MEDIA_BYTES:,} bytes: call over gRPC"
             raise InvalidArgument(message, "INVALID_REQUEST")
 
-    def snapshot(self, media: pb.Media) -> bytes:
-        if not media.segment_bytes:
-            return media.data
-        data = os.pread(self._shared.segment.fileno(), media.segment_bytes, 0)
-        media.segment_bytes = len(data)  # Or a worker would read on, into what an earlier client sent.
-        return data
+    def take_content(self) -> None:
+        if length := self.request.media.segment_bytes:
+            self.content.data = os.pread(self._shared.segment.fileno(), length, 0)
+        else:
+            super().take_content()
 
     async def write(self, message: bytes) -> None:
         self.response = message

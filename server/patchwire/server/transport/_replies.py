@@ -5,9 +5,11 @@ import itertools
 import os
 import secrets
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from patchwire.errors import Cancelled, FailedPrecondition, ResourceExhausted
+from patchwire.server.quotas import require_spare_descriptors
 from patchwire.server.settings import Capacity
 from patchwire.server.transport._call import Call, wait_for_client
 from patchwire.v1 import preprocessing_pb2 as pb
@@ -15,6 +17,8 @@ from patchwire.wire.messages import sent_tensors
 from patchwire.wire.transport import CHUNK_BYTES, TOKEN_BYTES, Segment, aligned_offsets, encode_chunk
 
 _MAX_SPARE_BYTES = 64 << 20
+_MAX_COPIED_IN_LOOP_BYTES = 1 << 20
+_SMALL_CHUNK_BYTES = 32 << 10
 _ids = itertools.count(1)
 
 
@@ -74,6 +78,8 @@ class Replies:
         self._spare: list[_Buffer] = []
         self._max_spare = 2 * workers
         self._max_spare_bytes = min(_MAX_SPARE_BYTES, capacity.memory_budget // 8 // self._max_spare)
+        self.free_writers = max(1, capacity.memory_budget // 8 // (2 * CHUNK_BYTES))
+        """How many more replies may send whole chunks. Each is in memory twice until the client has read it."""
 
     def open(self, call: Call) -> "Reply":
         offer = call.request.shared_memory
@@ -106,7 +112,15 @@ class Replies:
             shared.hang_up()
 
     def take_buffer(self) -> _Buffer:
-        return self._spare.pop() if self._spare else _Buffer(Segment.create())
+        if self._spare:
+            return self._spare.pop()
+        segment = Segment.create()
+        try:
+            require_spare_descriptors(segment.fileno())
+        except OSError:
+            segment.close()
+            raise
+        return _Buffer(segment)
 
     def return_buffer(self, buffer: _Buffer, is_reusable: bool) -> None:
         if is_reusable and len(self._spare) < self._max_spare and buffer.segment.size_bytes <= self._max_spare_bytes:
@@ -174,8 +188,7 @@ class Reply:
         (message, _, tensors), write = batch, self._call.write
         if self._shared is None:
             await write(pb.ProcessResponse(header=message.header).SerializeToString())
-            for chunk in itertools.chain(*tensors):
-                await write(encode_chunk(chunk))
+            await self._write_chunks(tensors)
             await write(pb.ProcessResponse(trailer=message.trailer).SerializeToString())
             return
         if not message.header.shared_memory_offsets:
@@ -183,6 +196,16 @@ class Reply:
         await write(message.SerializeToString())
         if not is_last:
             await wait_for_client(self._shared.take_receipt(), self._replies.stall_seconds)
+
+    async def _write_chunks(self, tensors: Sequence[Sequence[memoryview]]) -> None:
+        is_whole = self._replies.free_writers > 0
+        self._replies.free_writers -= is_whole
+        try:
+            for chunk in itertools.chain(*tensors):
+                for start in range(0, len(chunk), step := CHUNK_BYTES if is_whole else _SMALL_CHUNK_BYTES):
+                    await self._call.write(encode_chunk(chunk[start : start + step]))
+        finally:
+            self._replies.free_writers += is_whole
 
     def _return_own(self, is_reusable: bool) -> None:
         if self._own is not None:
@@ -201,21 +224,31 @@ def _chunks(data: memoryview) -> list[memoryview]:
 
 async def _copy_into(segment: Segment, tensors: Sequence[Sequence[memoryview]]) -> list[int]:
     """Gives their offsets. Not through a mapping, in which a client's memory could fault and end the server."""
-    *offsets, _ = aligned_offsets(sum(map(len, chunks)) for chunks in tensors)
+    *offsets, size_bytes = aligned_offsets(sum(map(len, chunks)) for chunks in tensors)
 
-    def write(file: Segment) -> None:
-        try:
-            for offset, chunks in zip(offsets, tensors, strict=True):
-                for start, chunk in zip(itertools.count(offset, CHUNK_BYTES), chunks):
-                    written = 0
-                    while written < len(chunk):
-                        written += os.pwrite(file.fileno(), chunk[written:], start + written)
-        finally:
-            file.close()
+    def write() -> None:
+        for offset, chunks in zip(offsets, tensors, strict=True):
+            for start, chunk in zip(itertools.count(offset, CHUNK_BYTES), chunks):
+                written = 0
+                while written < len(chunk):
+                    written += os.pwrite(segment.fileno(), chunk[written:], start + written)
 
     try:
-        # The thread can outlive a cancelled call, and by then the segment's own number may be another's.
-        await asyncio.to_thread(write, Segment(os.dup(segment.fileno())))
+        if size_bytes <= _MAX_COPIED_IN_LOOP_BYTES:  # It must not wait for a thread behind large ones.
+            write()
+        else:
+            await _run_to_its_end(write)
     except OSError as error:
         raise ResourceExhausted(f"cannot fill the shared memory ({error.strerror})", "OUT_OF_MEMORY") from None
     return offsets
+
+
+async def _run_to_its_end(work: Callable[[], None]) -> None:
+    """In a thread. A cancelled call waits for it, since the memory may be another's once the call ends."""
+    running = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        await asyncio.shield(running)
+    finally:
+        while not running.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([running])

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
+from patchwire.server.quotas import require_spare_descriptors
 from patchwire.server.tasks import Tasks
 from patchwire.server.transport._call import Handler
 from patchwire.server.transport._direct import SegmentConnection
@@ -78,6 +79,7 @@ class SegmentListener:
         with ExitStack() as held, suppress(OSError):
             held.enter_context(connection).setblocking(False)
             connection.send(greeting(self.instance_id))
+            require_spare_descriptors(connection.fileno())  # The client then takes its reply in chunks.
             async with asyncio.timeout(_HANDSHAKE_SECONDS):
                 await _readable(connection)
             shared = ClientSegment(_receive_segment(connection))

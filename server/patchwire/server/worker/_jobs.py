@@ -3,18 +3,20 @@
 import gc
 import io
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any
 
 from patchwire import recipes
-from patchwire.errors import PatchwireError, ResourceExhausted
+from patchwire.errors import PatchwireError
 from patchwire.internal import buffers
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing import pipeline, samples
 from patchwire.preprocessing.job import Job, Limits, Work
 from patchwire.server import heap, logs
+from patchwire.server.quotas import lack_of_resources
 from patchwire.server.worker._output import Mappings, Output
 from patchwire.server.worker._reducer import Reducer
 from patchwire.server.worker.link import Kind, ServerLink
@@ -33,6 +35,23 @@ _REQUESTS: dict[Kind, Any] = {
 }
 
 
+class _Upload(io.FileIO):
+    """It has a position of its own. The descriptor's is shared with any worker whose job on it is being cancelled."""
+
+    _position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        assert whence == io.SEEK_SET
+        self._position = offset
+        return offset
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        assert size is not None
+        data = os.pread(self.fileno(), size, self._position)
+        self._position += len(data)
+        return data
+
+
 class Worker:
     def __init__(self, link: ServerLink, limits: Limits, reducer: Reducer) -> None:
         self._link, self._limits, self._reducer = link, limits, reducer
@@ -49,7 +68,7 @@ class Worker:
         with ExitStack() as opened:
             segments = [self._mappings.get(each, fds.pop(0)) for each in segment_ids]
             output = Output(self._link, *segments) if segments else None
-            uploads = iter([opened.enter_context(io.FileIO(fd)) for fd in fds])
+            uploads = iter([opened.enter_context(_Upload(fd)) for fd in fds])
             try:
                 if output is None:
                     last = self._plan(message, uploads)
@@ -97,7 +116,15 @@ class Worker:
     def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
         seed = request.seed if request.HasField("seed") else None
         link = self._link
-        return Job(recipe, seed, self._limits, checkpoint=link.checkpoint, admit=link.admit, threads=link.threads)
+        return Job(
+            recipe,
+            seed,
+            self._limits,
+            checkpoint=link.checkpoint,
+            admit=link.admit,
+            weigh=link.weigh,
+            threads=link.threads,
+        )
 
     def _give_memory_back(self) -> None:
         self._mappings.clear()
@@ -115,7 +142,7 @@ def _source(media: pb.Media, uploads: Iterator[IO[bytes]], name: str = "") -> Pa
 def _as_reported(error: Exception, request_id: str) -> PatchwireError:
     if isinstance(error, PatchwireError):
         return error
-    if isinstance(error, MemoryError):
-        return ResourceExhausted("the worker ran out of memory: try again, or ask for less", "OUT_OF_MEMORY")
+    if (lack := lack_of_resources(error)) is not None:
+        return lack
     _log.error("A job failed", exc_info=error, extra=logs.fields(request_id=request_id))
     return PatchwireError(f"the worker failed ({type(error).__name__}): the server's log has the details")

@@ -1,6 +1,7 @@
 """What a worker sends for a plan, and where it writes that: straight into the job's segment."""
 
 import os
+import resource
 import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
@@ -10,6 +11,7 @@ import numpy as np
 from patchwire.errors import ResourceExhausted
 from patchwire.plan import Layout, Plan, Planes420, Tensors
 from patchwire.results import Result, TensorSpec
+from patchwire.server.quotas import lack_of_resources
 from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import layout_to_message, shared_plan_message, tensor_to_message
@@ -24,6 +26,9 @@ class Mappings:
 
     def __init__(self) -> None:
         self._by_id: dict[int, tuple[Segment, float]] = {}
+        # Each holds two descriptors, and a job whose own cannot be received would end the worker.
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = _MAX_MAPPINGS if descriptors < 0 else min(_MAX_MAPPINGS, descriptors // 8)
 
     def get(self, segment_id: int, fd: int) -> Segment:
         """Takes over `fd`."""
@@ -40,7 +45,7 @@ class Mappings:
         total_bytes = sum(segment.mapped_bytes for segment, _ in self._by_id.values())
         for segment_id, (segment, used_at) in list(self._by_id.items()):
             is_stale = time.monotonic() - used_at > _STALE_SECONDS
-            if not is_stale and total_bytes <= MAX_KEPT_BYTES and len(self._by_id) <= _MAX_MAPPINGS:
+            if not is_stale and total_bytes <= MAX_KEPT_BYTES and len(self._by_id) <= self._most:
                 return
             total_bytes -= segment.mapped_bytes
             del self._by_id[segment_id]
@@ -146,4 +151,4 @@ def _view(segment: Segment, offset: int, length: int) -> memoryview:
         return segment.view(offset, length)
     except OSError as error:
         message = f"cannot map {length:,} bytes for the output ({error.strerror}): try again, or ask for less"
-        raise ResourceExhausted(message, "OUT_OF_MEMORY") from None
+        raise lack_of_resources(error) or ResourceExhausted(message, "OUT_OF_MEMORY") from None

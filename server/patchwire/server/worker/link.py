@@ -17,12 +17,16 @@ from patchwire.wire.transport import pack, read_frame
 
 SEGMENT_IDS = struct.Struct("<QQ")
 """A job's datagram: the segment to write to, and one to copy the result to. Each is 0 where there is none."""
-COST = struct.Struct("<Q?")
-"""The payload of Kind.ADMIT: bytes of memory, and whether the job is long."""
+COST = struct.Struct("<Q?d")
+"""The payload of Kind.ADMIT: bytes of memory, whether the job is long, and for a large picture its seconds of work."""
+ALLOWANCE = struct.Struct("<Q")
 CORES = struct.Struct("<BQ")
 """The payload of Kind.BORROW: how many spare cores the job could use, and the bytes of memory for each."""
 
 _MAX_DESCRIPTORS = 8
+_WORK_BYTES_A_SECOND = 700e6
+_MAX_SMALL_WORK_BYTES = 50e6
+"""About a JPEG of 12 megapixels, or 1080p in the slowest format."""
 
 
 class Kind(enum.IntEnum):
@@ -37,6 +41,8 @@ class Kind(enum.IntEnum):
     CANCEL = enum.auto()
     LEND = enum.auto()
     """Its one byte is the number of spare cores that the job may use from now on."""
+    RESTRICT = enum.auto()
+    """Memory is short, and the next job has only this ALLOWANCE."""
 
     # From a worker.
     READY = enum.auto()
@@ -50,7 +56,7 @@ class Kind(enum.IntEnum):
     ERROR = enum.auto()
 
 
-_NOTICES = (Kind.RELEASE, Kind.GRANT, Kind.CANCEL, Kind.LEND)
+_NOTICES = (Kind.RELEASE, Kind.GRANT, Kind.CANCEL, Kind.LEND, Kind.RESTRICT)
 """Whatever else goes to a worker is a job."""
 
 
@@ -59,7 +65,8 @@ class ServerLink:
 
     def __init__(self, messages: socket.socket, descriptors: socket.socket, settings: WorkerSettings) -> None:
         self._messages, self._descriptors, self._settings = messages, descriptors, settings
-        self._granted, self._next_heartbeat = (0, False), 0.0
+        self._granted, self._next_heartbeat, self._work_seconds = (0, False, 0.0), 0.0, 0.0
+        self._allowance_bytes = self._next_allowance_bytes = settings.allowance_bytes
         self._poll = select.poll()
         self._poll.register(messages, select.POLLIN)
         self._unreleased_batches, self._borrowed = 0, (0, 0)
@@ -69,14 +76,15 @@ class ServerLink:
         while self._poll.poll(seconds * 1000):
             if self._read(1, socket.MSG_PEEK)[0] not in _NOTICES:
                 return True
-            read_frame(self._read)  # Too late for the job that it was about.
+            self._between_jobs(*read_frame(self._read))
         return False
 
     def next_job(self) -> tuple[Kind, bytes, list[int], list[int]]:
         """Its kind, its request, the ids of its output segments, and its descriptors."""
         while (frame := read_frame(self._read))[0] in _NOTICES:
-            pass
-        self._unreleased_batches, self._granted = 0, (0, False)
+            self._between_jobs(*frame)
+        self._unreleased_batches, self._granted, self._work_seconds = 0, (0, False, 0.0), 0.0
+        self._allowance_bytes, self._next_allowance_bytes = self._next_allowance_bytes, self._settings.allowance_bytes
         self._borrowed, self.threads.spare = (0, 0), 0
         self._next_heartbeat = time.monotonic() + self._settings.heartbeat_seconds
         datagram, fds, _, _ = socket.recv_fds(self._descriptors, SEGMENT_IDS.size, _MAX_DESCRIPTORS)
@@ -89,11 +97,16 @@ class ServerLink:
         except OSError:
             raise SystemExit from None
 
+    def weigh(self, work_bytes: int) -> None:
+        """The next `admit` tells the server of a large picture."""
+        if work_bytes > _MAX_SMALL_WORK_BYTES and not self._granted[1]:
+            self._work_seconds = max(self._work_seconds, work_bytes / _WORK_BYTES_A_SECOND)
+
     def admit(self, memory_bytes: int, is_long: bool) -> None:
         """Returns once the job may go on. If it has to wait, the server cancels it and starts it over later."""
-        asked_bytes = min(memory_bytes, 2**63) if memory_bytes > self._settings.allowance_bytes else 0
-        granted_bytes, was_long = self._granted
-        if (cost := (max(asked_bytes, granted_bytes), is_long or was_long)) != self._granted:
+        asked_bytes = min(memory_bytes, 2**63) if memory_bytes > self._allowance_bytes else 0
+        granted_bytes, was_long, _ = self._granted
+        if (cost := (max(asked_bytes, granted_bytes), is_long or was_long, self._work_seconds)) != self._granted:
             self.send(Kind.ADMIT, COST.pack(*cost))
             while self._take_notice() != Kind.GRANT:
                 pass
@@ -116,6 +129,11 @@ class ServerLink:
         if cores > 0 and (wanted := (max(cores, old[0]), max(memory_bytes, old[1]))) != old:
             self._borrowed = wanted
             self.send(Kind.BORROW, CORES.pack(*wanted))
+
+    def _between_jobs(self, kind: int, payload: bytes) -> None:
+        """Any other notice is too late for the job that it was about."""
+        if kind == Kind.RESTRICT:
+            (self._next_allowance_bytes,) = ALLOWANCE.unpack(payload)
 
     def _take_notice(self) -> int:
         kind, payload = read_frame(self._read)

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -33,8 +34,10 @@ class WorkerProcess(asyncio.Protocol):
         self.is_gone = self.left_input_unread = False
 
     @classmethod
-    async def start(cls, settings: WorkerSettings) -> "WorkerProcess":
-        """Returns once it is ready for a job."""
+    async def start(
+        cls, settings: WorkerSettings, most_seconds: float = 300, idle_seconds: float = 10
+    ) -> "WorkerProcess":
+        """Returns once it is ready for a job. It is killed after `most_seconds`, or `idle_seconds` without running."""
         messages, their_messages = socket.socketpair()
         descriptors, their_descriptors = socket.socketpair(type=socket.SOCK_DGRAM)
         with suppress(OSError):
@@ -51,7 +54,7 @@ class WorkerProcess(asyncio.Protocol):
         worker = cls(process, descriptors)
         worker._transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: worker, sock=messages)
         try:
-            kind, payload = await worker.inbox.get() or (None, b"")
+            kind, payload = await worker._first_message(most_seconds, idle_seconds) or (None, b"")
             if kind == Kind.ERROR:
                 raise error_from_status(status_pb2.Status.FromString(payload))
             if kind != Kind.READY:
@@ -61,6 +64,29 @@ class WorkerProcess(asyncio.Protocol):
             raise
         worker.abilities = payload
         return worker
+
+    async def _first_message(self, most_seconds: float, idle_seconds: float) -> tuple[Kind, bytes] | None:
+        start = last_ran = time.monotonic()
+        cpu_seconds = self.cpu_seconds()
+        while (now := time.monotonic()) - start < most_seconds and now - last_ran < idle_seconds:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(idle_seconds / 4):
+                    return await self.inbox.get()
+            before, cpu_seconds = cpu_seconds, self.cpu_seconds()
+            if cpu_seconds is None or cpu_seconds != before:
+                last_ran = time.monotonic()
+        raise FailedPrecondition(
+            f"a worker froze or was too slow while starting, and was killed after {now - start:.0f} s: "
+            "if it needs longer, raise --worker-start-seconds",
+            "WORKER_DID_NOT_START",
+        )
+
+    def cpu_seconds(self) -> float | None:
+        """None where the system cannot tell."""
+        try:
+            return time.clock_gettime(~self.pid << 3 | 2)  # Linux's clock for another process's CPU time.
+        except OSError:
+            return None
 
     def send(self, kind: Kind, payload: bytes = b"", segment_ids: Sequence[int] = (), fds: Sequence[int] = ()) -> None:
         """Never waits, so a cancelled call cannot leave half a message behind."""
