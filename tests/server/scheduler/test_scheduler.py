@@ -377,6 +377,72 @@ async def test_the_spare_worker_runs_no_video_and_waiting_videos_have_a_lane_of_
         assert rig.jobs["next picture"].state == State.QUEUED
 
 
+@simulated
+async def test_a_small_picture_passes_large_ones_and_a_large_one_passes_videos():
+    async with started(may_add_spare=True) as rig:
+        await rig.plan("video", is_long=True)
+        await rig.submit("large")
+        await asyncio.sleep(1)
+        assert await rig.ask("large", seconds=1)
+        await rig.submit("second large")
+        await asyncio.sleep(1)
+        assert not await rig.ask("second large", seconds=1)
+        await rig.submit("small")
+        assert (rig.running, len(rig.workers)) == (["large", "small", "video"], 3)
+
+
+@simulated
+async def test_large_pictures_start_in_order_of_cost_and_have_a_queue_of_their_own():
+    async with started(max_queue=2, may_add_spare=True) as rig:
+        await rig.plan("running", seconds=1)
+        await rig.submit("huge")
+        await asyncio.sleep(1)
+        await rig.ask("huge", seconds=2)
+        await rig.plan("modest", seconds=0.1)
+        await rig.plan("refused", seconds=1)
+        assert rig.reason("refused") == "QUEUE_FULL"
+        await rig.finish("running")
+        assert rig.running == ["modest"]
+
+
+@simulated
+async def test_a_picture_that_takes_far_longer_than_planned_stops_holding_small_ones_up():
+    async with started(may_add_spare=True) as rig:
+        await rig.submit("overruns", "small")
+        await asyncio.sleep(5)
+        assert rig.running == ["overruns"]
+        rig.workers[0].cpu = 0.5
+        await asyncio.sleep(0.5)
+        assert rig.running == ["overruns", "small"]
+
+
+@simulated
+async def test_videos_that_hold_every_worker_for_long_get_a_spare_before_any_picture_comes():
+    async with started(2, may_add_spare=True) as rig:
+        for name in "ab":
+            await rig.plan(name, is_long=True)
+        await asyncio.sleep(30)
+        await rig.submit("picture")
+        assert (rig.running, len(rig.workers)) == (["a", "b", "picture"], 3)
+
+
+@simulated
+async def test_while_a_worker_is_replaced_no_video_takes_the_last_one():
+    async with started(2, may_add_spare=True) as rig:
+        for name in "ab":
+            await rig.plan(name, is_long=True)
+        await asyncio.sleep(5)
+        await rig.plan("waits", is_long=True)
+        rig.start_failures = [OSError("no memory")]
+        rig.worker_of("a").kill()
+        await settle()
+        await rig.submit("picture")
+        assert rig.running == ["b", "picture"]
+        await rig.finish("picture")
+        await asyncio.sleep(2)
+        assert rig.running == ["b", "waits"]
+
+
 @pytest.mark.parametrize(
     ("workers", "cores", "wanted", "lent"),
     [(4, 4, 7, {"job": 3}), (4, 4, 1, {"job": 1}), (4, 2, 7, {"job": 1}), (4, 1, 7, {})],

@@ -184,6 +184,8 @@ class Queue:
         self._loans: dict[Lease, _Loan] = {}
         self.leases: list[Lease] = []
         """Those that have a worker."""
+        self.pool_size = 0
+        """The workers, with those that are being replaced."""
         self._uploads = 0
         self._size, self._max_waiting, self._memory, self._on_crowded = size, max_waiting, memory, on_crowded
         self._waiting: list[Lease] = []
@@ -206,12 +208,12 @@ class Queue:
     @property
     def is_crowded(self) -> bool:
         """Whether jobs hold every worker."""
-        return not self._idle and len(self.leases) >= self._size
+        return not self._idle and bool(self.leases)
 
     @property
     def needs_spare(self) -> bool:
         """Whether a small picture that came now would have no worker, because costlier jobs hold them all."""
-        return self.is_crowded and self._has_turn(Lane.SMALL)
+        return self.is_crowded and all(lease.cost.lane for lease in self.leases)
 
     def add_worker(self, worker: Worker) -> None:
         self._idle.append(worker)
@@ -294,6 +296,9 @@ class Queue:
 
     def _has_turn(self, lane: Lane, instead_of: Lease | None = None) -> bool:
         others = [each.cost.lane for each in self.leases if each is not instead_of]
+        alive = len(self._idle) + len(self.leases)
+        if lane and alive < self.pool_size and sum(map(bool, others)) >= max(1, alive - 1):
+            return False  # Until a dead worker is replaced, the last one is for small pictures.
         return len(others) < self._size or min(others) > lane
 
     def _dispatch(self) -> None:

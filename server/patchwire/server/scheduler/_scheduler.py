@@ -96,9 +96,8 @@ class Scheduler:
             first_seen = self._move_overruns(first_seen)
             await asyncio.sleep(_CROWDED_SECONDS)
             first_seen = self._move_overruns(first_seen)
-            # While a worker is being started, that one will do.
-            is_whole = self._alive == self.size + SPARE_WORKERS - self._spares_left
-            needed_seconds = needed_seconds + _CROWDED_SECONDS if is_whole and self.queue.needs_spare else 0.0
+            is_adding = self.queue.pool_size < self.size + SPARE_WORKERS - self._spares_left
+            needed_seconds = needed_seconds + _CROWDED_SECONDS if not is_adding and self.queue.needs_spare else 0.0
             videos = sum(lease.cost.is_long for lease in self.queue.leases)
             is_lasting = needed_seconds > _LONG_CROWDED_SECONDS and videos > 1
             if self._spares_left and needed_seconds and (is_lasting or self.queue.has_waiting):
@@ -121,6 +120,7 @@ class Scheduler:
         await self._supervise(await self._start_with_retries())
 
     async def _supervise(self, worker: Worker) -> None:
+        self.queue.pool_size += 1
         while True:
             self._alive += 1
             try:
