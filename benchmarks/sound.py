@@ -1,6 +1,7 @@
-"""Waveforms against PyAV's own loop, and peak memory for ten minutes of sound against a hundred."""
+"""Waveforms against PyAV's own loop, and peak memory for six minutes of sound against sixty."""
 
 import io
+import itertools
 from fractions import Fraction
 from functools import partial
 
@@ -16,15 +17,15 @@ from patchwire.client import Client
 _RATE = 48_000
 
 
-def song(codec: str, minutes: int) -> bytes:
-    """An MP4 of stereo tones and noise, whose packets repeat every ten seconds."""
+def song(codec: str, minutes: int, container: str = "mp4") -> bytes:
+    """Stereo tones and noise, whose packets repeat every ten seconds."""
     times = np.arange(10 * _RATE) / _RATE
     samples = 0.2 * np.sin(2 * np.pi * np.outer([220, 331], times)) + np.random.default_rng(0).normal(
         0, 0.02, len(times)
     )
     frame = av.AudioFrame.from_ndarray(samples.astype(np.float32), "fltp", "stereo")
     frame.sample_rate, file, place = _RATE, io.BytesIO(), 0
-    with av.open(file, "w", format="mp4") as output:
+    with av.open(file, "w", format=container) as output:
         stream = output.add_stream(codec, rate=_RATE, layout="stereo")
         packets = [bytes(packet) for packet in stream.encode(frame)]
         while place < minutes * 60 * _RATE:
@@ -65,13 +66,13 @@ def speed() -> None:
 
 def memory() -> None:
     rows = []
-    for minutes in (10, 100):
-        path = inputs.kept(f"{minutes}-minutes.m4a", partial(song, "aac", minutes))
+    for container, minutes in itertools.product(("adts", "mp4"), (6, 60)):
+        path = inputs.kept(f"{minutes}-minutes-of-sound.{container}", partial(song, "aac", minutes, container))
         with harness.serve("--cache-bytes", "0") as server, Client(server.address) as client:
             samples = sum(len(batch["waveform"]) for batch in client.stream(path, "audio"))
             peaks = [f"{peak_megabytes(process.pid):.0f}" for process in (server.process, *server.process.children())]
-        rows.append([str(minutes), f"{path.stat().st_size / 1e6:.0f}", f"{4 * samples / 1e6:.0f}", *peaks])
-    heads = ["minutes", "file", "waveform", "server", "worker"]
+        rows.append([container, str(minutes), f"{path.stat().st_size / 1e6:.0f}", f"{4 * samples / 1e6:.0f}", *peaks])
+    heads = ["container", "minutes", "file", "waveform", "server", "worker"]
     harness.print_table("AAC streamed in batches of 16 s; MB, and peak resident MB", heads, rows)
 
 

@@ -32,7 +32,8 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_service_gives_what_a_call_in_process_does(each_transport, case):
     expected, result = preprocessing.process(*CASES[case]), each_transport.process(*CASES[case])
-    assert (result, result.plan, each_transport.plan(*CASES[case])) == (expected, expected.plan, expected.plan)
+    assert (result, result.plan) == (expected, expected.plan)
+    assert each_transport.plan(*CASES[case]) == preprocessing.plan(*CASES[case])
     assert list(each_transport.stream(*CASES[case], 1)) == list(preprocessing.stream(*CASES[case], 1))
 
 

@@ -24,12 +24,13 @@ _SHORTER = "ask for a time range or a lower sample_rate, or stream it in batches
 
 
 def plan(payload: Payload, job: Job) -> results.Plan:
-    """Only a decode can count samples."""
+    """Only a decode to the end can count the samples, and so give the duration."""
     settings = _settings(job.recipe)
     with open_sound(payload, settings.sample_rate, job) as sound:
         start, stop = _range(sound, settings, payload, job)
-        if sound is not None and start < stop and not sound.reaches(stop):
-            stop = sound.end
+        if sound is not None:
+            sound.reaches(_place(_FOREVER_SECONDS, settings.sample_rate))
+            stop = max(start, min(stop, sound.end))
         job.limits.check_sound(payload.label, (stop - start) / settings.sample_rate)
         return _summary(sound, start, stop, settings, job)
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 
 from patchwire.internal.inputs import Payload
 
-_ENTRY_BYTES = 40
+_ENTRY_BYTES = 80
+"""An edit list makes FFmpeg hold its index twice."""
 _PARENTS = {b"moov", b"trak", b"mdia", b"minf", b"stbl", b"moof", b"traf"}
 _MAX_DEPTH = 10
 _PCM_SAMPLES_AN_ENTRY = 1024
