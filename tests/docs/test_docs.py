@@ -27,6 +27,9 @@ OUTCOMES = {
         (names["patches"].shape[1:], list(names["inputs"]), len(names["frames"]))
         == ((2, 40, 40, 3), ["pixel_values", "image_grid_thw"], 9)
     ),
+    "audio": lambda names: (
+        [len(names[each]) for each in ("speech", "frames", "sound", "chunk")] == [40000, 4, 32000, 40000]
+    ),
     "generated-video": lambda names: names["frames"].unique().tolist() == [128],
     "models": lambda names: names["inputs"]["pixel_values"].shape == (1, 3, 224, 224),
     "recipes": lambda names: (names["as_it_is"].resize, names["clip"].sampling.num_frames) == (None, 33),

@@ -4,7 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
-from tests.support import media
+from tests.support import media, sounds
 from tests.support.vectors import picture
 
 ROOT = Path(__file__).parents[2]
@@ -29,6 +29,8 @@ def fill(folder, model):
         (folder / name).write_bytes(media.encode(picture(60, 80, number), "PNG" if "png" in name else "JPEG"))
     for name in ("clip.mp4", "before.mp4", "after.mp4"):
         (folder / name).write_bytes(media.clip())
+    (folder / "talk.mp3").write_bytes(sounds.sound_file("MP3"))
+    (folder / "talk.mp4").write_bytes(sounds.flash_and_beep())
     shutil.copytree(model("qwen2_5_vl"), folder / QWEN)
     shutil.copytree(model("vit"), folder / VIT)
     shutil.copy(model("siglip") / "preprocessor_config.json", folder)

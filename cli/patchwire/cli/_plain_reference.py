@@ -10,6 +10,7 @@ from typing import Any
 import av
 import numpy as np
 import PIL
+from av.stream import Disposition
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
@@ -17,7 +18,7 @@ from patchwire import results
 from patchwire.internal import extras
 from patchwire.plan import Cropped, Flipped, Layout, Padded, Resized, Size, View
 from patchwire.recipes import Recipe
-from patchwire.recipes.recipe import plan_again
+from patchwire.recipes.recipe import for_video, plan_again
 
 _Array = NDArray[Any]
 
@@ -31,6 +32,8 @@ class PlainReference:
             self.name += ", with torch's resize"
 
     def __call__(self, path: Path, summary: results.Plan) -> dict[str, _Array]:
+        if summary.kind == "audio":
+            return {}
         if summary.kind == "image":
             with Image.open(path) as image:
                 frames = [np.asarray(image.convert("RGB"))]
@@ -44,6 +47,27 @@ class PlainReference:
             return frames[position] if parent is None else _step(view, made(parent, position))
 
         return {name: _laid_out(layout, made, len(frames)) for name, layout in plan.layouts.items()}
+
+
+def waveform(path: Path, recipe: Recipe, summary: results.Plan) -> dict[str, _Array]:
+    """The plan's slice of all that PyAV's resampler gives, if the plan has sound."""
+    if summary.waveform_start_seconds is None or not (rate := summary.sample_rate):
+        return {}
+    resampler, parts, first_seconds = av.AudioResampler("flt", "mono", rate), [], None
+    with path.open("rb") as file, av.open(file, "r") as container:
+        track = max(container.streams.audio, key=lambda each: bool(each.disposition & Disposition.default))
+        for frame in container.decode(track):
+            first_seconds = frame.time if first_seconds is None else first_seconds
+            parts += resampler.resample(frame)
+        has_video = any(not each.disposition & Disposition.attached_pic for each in container.streams.video)
+    samples = np.concatenate([part.to_ndarray()[0] for part in parts + resampler.resample(None)])
+    start = round(summary.waveform_start_seconds * rate) - (round((first_seconds or 0) * rate) if has_video else 0)
+    if has_video and getattr(for_video(recipe).sampling or recipe.layout, "from_first_frame", False):
+        with path.open("rb") as file, av.open(file, "r") as container:
+            start += round(next(container.decode(video=0)).time * rate)
+    (length,) = summary.shapes["waveform"]
+    samples = np.pad(samples, (max(0, -start), 0))[max(0, start) :][:length]
+    return {"waveform": samples if summary.kind == "audio" else np.pad(samples, (0, length - len(samples)))}
 
 
 def _frames(path: Path, indices: tuple[int, ...]) -> list[_Array]:

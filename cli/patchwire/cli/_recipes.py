@@ -37,6 +37,7 @@ _OPTIONS = (
     click.option("--frame-rule", type=_one_of(recipes.FrameRule), help="Whose frames the model gets of a video."),
     click.option("--fps", type=float, help="Frames a second that the model gets of a video."),
     as_displayed_option,
+    click.option("--audio", is_flag=True, help="Also give the sound of a video's frames, at 16 kHz."),
 )
 
 
@@ -50,7 +51,7 @@ def choosing_a_recipe(command: Callable[..., None], default: str | None = None) 
     """Gives the command a `choice`. Without a `default` preset, one of the two options is needed."""
 
     @functools.wraps(command)
-    def with_choice(recipe: str | None, model: str | None, as_displayed: bool, **others: Any) -> None:
+    def with_choice(recipe: str | None, model: str | None, as_displayed: bool, audio: bool, **others: Any) -> None:
         recipe = default if recipe is None and model is None else recipe
         given = {name: value for name in _MODEL_OPTIONS if (value := others.pop(name)) is not None}
         if model is not None and recipe is None:
@@ -62,6 +63,8 @@ def choosing_a_recipe(command: Callable[..., None], default: str | None = None) 
             raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} goes with --model: a recipe has its own.")
         else:
             chosen = recipes.resolve(recipe)
+        if audio and not (chosen.audio or chosen.layout.is_for_sound):
+            chosen = replace(chosen, audio=recipes.audio())
         command(choice=Choice(displayed(chosen) if as_displayed else chosen, model, given), **others)
 
     return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_choice)

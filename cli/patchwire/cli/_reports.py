@@ -66,18 +66,24 @@ def _plan_rows(plan: Plan) -> dict[str, object]:
     if len(indices) > _MAX_LISTED_FRAMES:
         indices[_MAX_LISTED_FRAMES - 2 : -1] = ["..."]
     estimated = "" if plan.exact else " (estimated: only a decode can tell)"
-    return {
+    rows: dict[str, object] = {
         plan.kind: f"{plan.format}, {plan.source_size} (height × width)",
         "length": plan.frame_count and f"{plan.frame_count} frames{estimated}",
         "sampled": " ".join(indices) or None,
         "seed": plan.seed,
         "steps": "; ".join(plan.steps) or None,
         **{tensor.name: f"{tensor.dtype} {list(tensor.shape)}" for tensor in plan.tensors},
+        "sound": None
+        if (start := plan.waveform_start_seconds) is None
+        else f"{plan.sample_rate:,} Hz, from {start:.3f} s",
         "tokens": plan.num_tokens,
         "values": "normalised" if plan.normalized else "raw, 0 to 255",
         "fingerprint": plan.fingerprint,
         "warnings": "; ".join(plan.warnings) or None,
     }
+    if plan.kind == "audio":
+        rows |= {"audio": plan.format, "length": f"{plan.duration_seconds or 0:.3f} s", "values": None}
+    return rows
 
 
 def _print_rows(rows: Mapping[str, object], indent: str = "") -> None:

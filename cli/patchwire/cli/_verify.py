@@ -19,7 +19,7 @@ from patchwire.cli._connecting import Remote, connecting
 from patchwire.cli._errors import describe
 from patchwire.cli._files import find_inputs
 from patchwire.cli._model_reference import ModelReference
-from patchwire.cli._plain_reference import PlainReference
+from patchwire.cli._plain_reference import PlainReference, waveform
 from patchwire.cli._recipes import Choice, choosing_a_recipe
 from patchwire.cli._terminal import echo, printable
 from patchwire.client import Transport
@@ -86,13 +86,17 @@ def _verify(
     except PatchwireError as error:
         return _Row(False, f"patchwire failed: {describe(error)}")
     process = partial(process, seed=result.plan.seed)
+
+    def theirs_in_full() -> _Tensors:
+        return reference(path, result.plan) | waveform(path, recipe, result.plan)
+
     try:
-        expected = reference(path, result.plan)
+        expected = theirs_in_full()
     except Exception as error:  # The libraries have many ways to refuse a file.
         cause = str(error).strip().partition("\n")[0]
         return _Row(False, f"not compared, since the reference failed: {type(error).__name__}: {cause}")
 
-    turns = [(_seconds(lambda: reference(path, result.plan)), _seconds(lambda: process(recipe))) for _ in range(rounds)]
+    turns = [(_seconds(theirs_in_full), _seconds(lambda: process(recipe))) for _ in range(rounds)]
     theirs, ours = map(statistics.median, zip(*turns, strict=True))
     times = f"{theirs * 1000:.1f}", f"{ours * 1000:.1f}", f"{theirs / ours:.1f}×"
     if not (difference := _difference(result, expected)):
@@ -126,6 +130,14 @@ def _difference(result: Result, expected: _Tensors) -> str:
 
 def _intended_cause(result: Result, expected: _Tensors, recipe: Recipe, process: Callable[..., Result]) -> str:
     """A difference is intended only if turning its cause off gives the reference's bytes."""
+    if _difference(result, {name: expected[name] for name in expected.keys() & {"waveform"}}):
+        pictures = {name: each for name, each in expected.items() if name != "waveform"}
+        if _difference(result, pictures) and not _intended_cause(result, pictures, recipe, process):
+            return ""
+        # The reference joins the sound end to end, whatever its timestamps say.
+        return "; ".join(
+            each for each in result.warnings if "silence" in each or "timestamps" in each or "restarts" in each
+        )
     for plainer, other_cause in _plainer_recipes(recipe):
         try:
             found = process(plainer)
