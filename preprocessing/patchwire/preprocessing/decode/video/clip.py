@@ -54,9 +54,10 @@ class Video(Clip):
                 self.description.steps.insert(0, f"took track {track.stream.index}, which is the file's default")
             self._compositor = self._compositor_for(track, first_frames[0])
             cut_short = is_cut_short(source, track.container_name)
-            if cut_short or track.is_damaged:
+            if cut_short or track.is_damaged or scan.has_illegal_header:
                 self.description.warn(_CUT_SHORT if cut_short else _DAMAGED)
-            self._has_display_times = scan.has_display_times
+            self._has_display_times, self._has_exact_times = scan.has_display_times, scan.has_exact_times
+            self._states_order = scan.states_order
             self._packet_times = self.times = scan.times()
             self.keyframes = scan.keyframes()
             self.duration_seconds, self.header_rate = scan.duration_seconds(), track.header_rate
@@ -94,9 +95,13 @@ class Video(Clip):
             raise Replan from None
 
     def _read_in_sequence(self, indices: Sequence[int], verify_count: bool) -> Iterator[Frame]:
-        expected, wanted = self.times, set(indices)
+        expected, wanted, lead = self.times, set(indices), 0
         with closing(self._sequence()) as sequence:
             for index, (seconds, frame) in enumerate(sequence):
+                if self._has_exact_times:
+                    passed = int(expected.searchsorted(seconds))
+                    lead = lead if index else passed
+                    verify_count |= passed > lead + index  # A packet gave no frame, and the count tells if it should.
                 if index == indices[-1] and verify_count and not self.is_counted:
                     for _ in sequence:
                         pass
@@ -122,10 +127,16 @@ class Video(Clip):
                 else:
                     times.append(times[-1] + track.frame_seconds)
                 is_key.append(frame.key_frame)
-                if track.is_damaged and _CUT_SHORT not in self.description.warnings:
-                    self.description.warn(_DAMAGED)
+                # Joined clips restart the clock, but at a keyframe.
+                is_misplaced = self._states_order and len(times) > 1 and times[-1] < times[-2] and not frame.key_frame
+                self._warn_if(track.is_damaged or is_misplaced)
                 yield times[-1], frame
+            self._warn_if(track.is_damaged)
         self.times, self.keyframes, self.is_counted = np.array(times), np.flatnonzero(is_key), True
+
+    def _warn_if(self, is_damaged: bool) -> None:
+        if is_damaged and _CUT_SHORT not in self.description.warnings:
+            self.description.warn(_DAMAGED)
 
     def _read_sparsely(self, index: Index, indices: Sequence[int]) -> Iterator[Frame]:
         wanted, runs, job = {index.timestamp(frame): frame for frame in indices}, [*index.runs(indices)], self._job

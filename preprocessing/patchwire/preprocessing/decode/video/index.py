@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from patchwire.preprocessing.decode.video.alpha import side_packet
 from patchwire.preprocessing.decode.video.inspectors import inspector
-from patchwire.preprocessing.decode.video.parts import ORDER_PERIOD, Inspector, Role, Unpredictable
+from patchwire.preprocessing.decode.video.parts import ORDER_PERIOD, Damaged, Inspector, Role, Unpredictable
 from patchwire.preprocessing.decode.video.track import Packet, Track
 
 _Numbers = NDArray[np.int64]
@@ -66,7 +66,7 @@ class Scan:
         self._track = track
         self._timestamps, self._roles, self._layers, self._orders, self._shown = (array("q") for _ in range(5))
         self._is_key = array("b")
-        self._has_all_timestamps = True
+        self._has_all_timestamps, self.has_illegal_header = True, False
         self._start: int | None = None
         self._end: int | None = None
         self._last = -1 << 63, 0
@@ -102,8 +102,8 @@ class Scan:
                 side = side_packet(packet)
                 if side is None or self._inspect_alpha(memoryview(side), packet.is_keyframe).role != Role.ENTRY:
                     role = Role.REFERENCE
-        except (Unpredictable, IndexError):
-            self._inspect = None
+        except (Unpredictable, IndexError) as error:
+            self._inspect, self.has_illegal_header = None, isinstance(error, Damaged)
         else:
             self._roles.append(role)
             self._layers.append(layer)
@@ -117,6 +117,15 @@ class Scan:
             start = self._track.seconds(self._start or 0) if is_stamped else 0.0
             return start + np.arange(len(timestamps), dtype=np.float64) * self._track.frame_seconds
         return np.array([self._track.seconds(timestamp) for timestamp in timestamps.tolist()])
+
+    @property
+    def has_exact_times(self) -> bool:
+        return self._has_all_timestamps and self.has_display_times
+
+    @property
+    def states_order(self) -> bool:
+        """Whether the timestamps put B-frames in their places. A remux from a raw stream does not."""
+        return self.has_exact_times and bool((np.diff(self._timestamps) < 0).any())
 
     def keyframes(self) -> NDArray[np.intp]:
         """As exact as `times`."""
@@ -148,7 +157,7 @@ class Scan:
         return own or None
 
     def index(self, first_frame_timestamp: int | None) -> Index | None:
-        sound = self._has_all_timestamps and self.has_display_times and not self._track.is_damaged
+        sound = self.has_exact_times and not self._track.is_damaged
         if self._inspect is None or not sound or self._track.container_name == "a raw stream":
             return None
         timestamps, roles, layers = map(np.array, (self._timestamps, self._roles, self._layers))

@@ -13,6 +13,7 @@ from patchwire.preprocessing.decode.video.parts import (
     entry_if,
     few,
     require,
+    require_legal,
     start_code_units,
 )
 
@@ -30,7 +31,7 @@ def inspector(decoder_name: str, extradata: bytes) -> Inspector:
         case "vp8":
             return _vp8
         case "vp9":
-            return _vp9
+            return _Vp9()
         case "libdav1d":
             return _Av1(b"")
         case "mjpeg":
@@ -82,20 +83,31 @@ class _Mpeg4(WithParameters):
 def _vp8(packet: memoryview, is_keyframe: bool) -> Part:
     tag = int.from_bytes(packet[:3], "little")
     is_inter, is_shown, first_partition = tag & 1, tag & 0x10, tag >> 5
+    require_legal(not tag & 8)  # There are four versions.
     require(is_shown and 0 < first_partition < len(packet) and (is_inter or bytes(packet[3:6]) == b"\x9d\x01\x2a"))
     return entry_if(not is_inter)
 
 
-def _vp9(packet: memoryview, is_keyframe: bool) -> Part:
-    shown, is_entry = 0, False
-    for position, frame in enumerate(_vp9_frames(packet)):
-        require(frame[0] >> 6 == 2)
-        flags = frame[0] << 1 if frame[0] & 0x30 == 0x30 else frame[0]  # Profile 3 has one more bit.
-        repeats_a_frame, is_inter, is_shown = flags & 8, flags & 4, flags & 2
-        shown += bool(repeats_a_frame or is_shown)
-        is_entry |= position == 0 and not repeats_a_frame and not is_inter
-    require(shown == 1 and is_entry == is_keyframe)
-    return entry_if(is_entry)
+class _Vp9:
+    _SYNC_CODE = 0x498342
+
+    def __init__(self) -> None:
+        self._profile: int | None = None
+
+    def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
+        shown, is_entry = 0, False
+        for position, frame in enumerate(_vp9_frames(packet)):
+            self._profile = frame[0] >> 4 & 3 if self._profile is None else self._profile
+            require(frame[0] >> 4 == 8 + self._profile)
+            head = int.from_bytes(bytes(frame[:5]).ljust(5, b"\0")) << (self._profile == 3)  # That has one more bit.
+            repeats_a_frame, is_inter, is_shown = (head >> 32 & flag for flag in (8, 4, 2))
+            is_key = not repeats_a_frame and not is_inter
+            require(not is_key or head >> 8 & 0xFFFFFF == self._SYNC_CODE)
+            require_legal(not repeats_a_frame or len(frame) <= 2 or not any(frame[2:]))
+            shown += bool(repeats_a_frame or is_shown)
+            is_entry |= position == 0 and is_key
+        require(shown == 1 and is_entry == is_keyframe)
+        return entry_if(is_entry)
 
 
 def _vp9_frames(packet: memoryview) -> Iterator[memoryview]:
@@ -116,6 +128,7 @@ class _Av1(WithParameters):
     def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
         headers, shown, is_entry = [], 0, False
         for kind, payload in few(_av1_units(packet)):
+            require(kind in (1, 2, 3, 4, 5, 6, 7, 15))  # The rest are reserved, or for another kind of decoder.
             if kind == 1:
                 headers.append(payload)
             elif kind in (3, 6):

@@ -7,9 +7,11 @@ from patchwire.preprocessing.decode.video.parts import (
     ORDER_PERIOD,
     Part,
     Role,
+    Unpredictable,
     WithParameters,
     few,
     require,
+    require_legal,
     start_code_units,
 )
 
@@ -70,6 +72,7 @@ class _NalInspector(WithParameters, ABC):
         self._length_bytes = 0
         self._is_first = True
         self._order = 0
+        self._pps_ids: set[int] = set()
 
     def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
         configured = self._read_extradata() if self._is_first and self._extradata else []
@@ -79,6 +82,7 @@ class _NalInspector(WithParameters, ABC):
         self._check_parameters(parameters)
         if self._is_first:
             self._read_parameters(parameters or configured)
+            self._pps_ids = self._pps_ids_in([*configured, *parameters])
         part = self._inspect(units, is_keyframe)
         self._is_first = False
         return part
@@ -107,6 +111,9 @@ class _NalInspector(WithParameters, ABC):
     def _read_parameters(self, units: list[memoryview]) -> None: ...
 
     @abstractmethod
+    def _pps_ids_in(self, units: list[memoryview]) -> set[int]: ...
+
+    @abstractmethod
     def _inspect(self, units: list[memoryview], is_keyframe: bool) -> Part: ...
 
 
@@ -116,7 +123,11 @@ class H264(_NalInspector):
 
     def _read_record(self, record: memoryview) -> list[memoryview]:
         self._length_bytes = (record[4] & 3) + 1
-        return _listed_units(record[6:], record[5] & 0x1F)[0]
+        sequences, rest = _listed_units(record[6:], record[5] & 0x1F)
+        return sequences + (_listed_units(rest[1:], rest[0])[0] if rest else [])
+
+    def _pps_ids_in(self, units: list[memoryview]) -> set[int]:
+        return {_Bits(unit[1:_SLICE_HEAD_BYTES]).golomb() for unit in units if unit[0] & 0x1F == self._PPS}
 
     def _is_parameter_set(self, unit: memoryview) -> bool:
         return unit[0] & 0x1F in (self._SPS, self._PPS)
@@ -124,10 +135,10 @@ class H264(_NalInspector):
     def _read_parameters(self, units: list[memoryview]) -> None:
         layouts = {self._slice_layout(unit) for unit in units if unit[0] & 0x1F == self._SPS}
         require(len(layouts) == 1)
-        ((self._frame_num_bits, self._order_bits, self._may_code_fields),) = layouts
+        ((self._frame_num_bits, self._order_bits, self._may_skip, self._may_code_fields),) = layouts
         self._next_frame_num = 0
 
-    def _slice_layout(self, sps: memoryview) -> tuple[int, int, bool]:
+    def _slice_layout(self, sps: memoryview) -> tuple[int, int, bool, bool]:
         bits = _Bits(sps[4:])
         bits.golomb()  # seq_parameter_set_id
         if sps[1] not in self._PROFILES_WITHOUT_CHROMA_FORMAT:
@@ -142,9 +153,9 @@ class H264(_NalInspector):
         require(order_type in (0, 2) and frame_num_bits <= 16)
         order_bits = bits.golomb() + 4 if order_type == 0 else 0
         bits.golomb()  # max_num_ref_frames
-        bits.take(1)
+        may_skip = bool(bits.take(1))  # gaps_in_frame_num_value_allowed_flag
         bits.skip_golombs(2)  # The size.
-        return frame_num_bits, order_bits, not bits.take(1)  # frame_mbs_only_flag
+        return frame_num_bits, order_bits, may_skip, not bits.take(1)  # frame_mbs_only_flag
 
     def _inspect(self, units: list[memoryview], is_keyframe: bool) -> Part:
         # A picture's first slice starts at macroblock 0, which is written as a single 1.
@@ -152,11 +163,16 @@ class H264(_NalInspector):
         require(len(pictures) == 1)
         is_idr, is_reference = pictures[0][0] & 0x1F == self._IDR_SLICE, bool(pictures[0][0] & 0x60)
         bits = _Bits(pictures[0][1:_SLICE_HEAD_BYTES])
-        bits.skip_golombs(3)  # first_mb_in_slice, slice_type, pic_parameter_set_id
+        bits.take(1)  # first_mb_in_slice
+        slice_type = bits.golomb()
+        require(slice_type <= 9 and bits.golomb() in self._pps_ids)
         frame_num = bits.take(self._frame_num_bits)
-        # A jump means that a reference was lost, and a field is half a frame.
-        require(is_idr or self._is_first or frame_num == self._next_frame_num)
-        require(not (self._may_code_fields and bits.take(1)))
+        require(not (self._may_code_fields and bits.take(1)))  # A field is half a frame.
+        require_legal(not is_idr or (is_reference and slice_type % 5 in (2, 4) and frame_num == 0))
+        if not (is_idr or self._is_first or frame_num == self._next_frame_num):
+            # A reference was lost, unless clips were joined here or the frame before reset the count.
+            require_legal(self._may_skip or is_keyframe or frame_num <= 1)
+            raise Unpredictable
         self._next_frame_num = (frame_num + is_reference) % (1 << self._frame_num_bits)
         if is_idr:
             bits.golomb()  # idr_pic_id
@@ -210,11 +226,15 @@ class Hevc(_NalInspector):
     def _is_parameter_set(self, unit: memoryview) -> bool:
         return _hevc_kind(unit) in (self._VPS, self._SPS, self._PPS)
 
+    def _pps_ids_in(self, units: list[memoryview]) -> set[int]:
+        return {_Bits(unit[2:_SLICE_HEAD_BYTES]).golomb() for unit in units if _hevc_kind(unit) == self._PPS}
+
     def _read_parameters(self, units: list[memoryview]) -> None:
         order_bits = {_pic_order_cnt_bits(unit) for unit in units if _hevc_kind(unit) == self._SPS}
         flags = {_slice_header_flags(unit) for unit in units if _hevc_kind(unit) == self._PPS}
         require(len(order_bits) == len(flags) == 1)
         (self._order_bits,), ((self._has_output_flag, self._extra_bits),) = order_bits, flags
+        self._top_layer = max(unit[2] >> 1 & 7 for unit in units if _hevc_kind(unit) == self._SPS)
 
     def _inspect(self, units: list[memoryview], is_keyframe: bool) -> Part:
         require(not any(_hevc_kind(unit) in self._ENDS for unit in units))
@@ -222,15 +242,15 @@ class Hevc(_NalInspector):
         require(len(pictures) == 1)
         kind, layer = _hevc_kind(pictures[0]), (pictures[0][1] & 7) - 1
         is_entry = kind in (*self._IDRS, self._CRA)
-        require(is_entry or kind <= self._LAST_PLAIN_PICTURE)
+        require(layer == 0 if is_entry else 0 <= layer <= self._top_layer and kind <= self._LAST_PLAIN_PICTURE)
 
         bits = _Bits(pictures[0][2:_SLICE_HEAD_BYTES])
         bits.take(1)  # first_slice_segment_in_pic_flag
         drops_waiting_frames = is_entry and bits.take(1) and kind != self._CRA
         require(self._is_first or not drops_waiting_frames)
-        bits.golomb()  # slice_pic_parameter_set_id
+        require(bits.golomb() in self._pps_ids)
         bits.take(self._extra_bits)
-        bits.golomb()  # slice_type
+        require(bits.golomb() in ((2,) if is_entry else (0, 1, 2)))  # slice_type
         require(not self._has_output_flag or bits.take(1))
         if kind in self._IDRS:
             self._restart_order()

@@ -15,6 +15,10 @@ class Unpredictable(Exception):
     """Only a decode from start to end can tell what this stream holds."""
 
 
+class Damaged(Unpredictable):
+    """A header breaks its standard in a way that the decoder would patch over without a word."""
+
+
 class Role(enum.IntEnum):
     ENTRY = 0
     """Frames shown from here on depend on nothing before it."""
@@ -46,6 +50,11 @@ _Unit = TypeVar("_Unit")
 def require(holds: object) -> None:
     if not holds:
         raise Unpredictable
+
+
+def require_legal(holds: object) -> None:
+    if not holds:
+        raise Damaged
 
 
 def few(units: Iterable[_Unit]) -> list[_Unit]:

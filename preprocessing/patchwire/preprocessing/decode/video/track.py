@@ -1,6 +1,9 @@
 """A file's video track, opened through an allow-list of FFmpeg's demuxers and decoders."""
 
+import itertools
+import math
 import re
+from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -76,6 +79,7 @@ _LIST_THEIR_TRACKS = ("MP4", "Matroska", "AVI", "ASF")
 # Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _BYTES_PER_PIXEL = 48  # Sixteen reference frames of 10-bit 4:2:0.
+_LONGEST_EMPTY_PACKET = 8  # It says that the picture stays, or that a sequence ends.
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
@@ -172,9 +176,25 @@ class Track:
             self._alpha_decoder.flush_buffers()
 
     def frames(self) -> Iterator[av.VideoFrame]:
-        for packet in self.packets():
-            yield from self.decode(packet)
-        yield from self.decode(None)
+        """All of them. Decoders drop some broken packets without a word, so at the end it counts what came out."""
+        due, first, count, has_begun = array("d"), None, 0, False
+        for packet in itertools.chain(self.packets(), [None]):
+            has_begun = has_begun or (packet is not None and packet.is_keyframe)
+            if packet is not None and has_begun and self._promises_a_frame(packet):
+                due.append(math.inf if packet.pts is None else packet.pts)
+            for frame in self.decode(packet):
+                first = frame.pts if not count else first
+                count += 2 if frame.interlaced_frame and self.codec_name == "H.264" else 1  # Fields may come apart.
+                yield frame
+        # Frames before the first that came out lean on a part of the stream that was cut off.
+        self.is_damaged |= count < sum(first is None or timestamp >= first for timestamp in due)
+
+    def _promises_a_frame(self, packet: Packet) -> bool:
+        if packet.is_discard:
+            return False
+        if self.codec_name == "VP8":  # A hidden reference has a packet of its own.
+            return bool(memoryview(packet)[0] & 0x10)
+        return bool(self.codec_name in ("VP9", "AV1") or packet.size > _LONGEST_EMPTY_PACKET)
 
     def seconds(self, timestamp: int) -> float:
         unit = self.stream.time_base
