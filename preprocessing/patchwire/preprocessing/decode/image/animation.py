@@ -1,18 +1,23 @@
-"""An animated GIF, PNG, WebP or AVIF as a video. Each frame follows the rules for images."""
+"""An animated GIF, PNG, WebP, AVIF or JPEG XL as a video. Each frame follows the rules for images."""
 
 import itertools
+from array import array
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import nullcontext, suppress
 
 import numpy as np
 from PIL import Image
 
 from patchwire.errors import InvalidArgument
+from patchwire.preprocessing.decode.image import delays
 from patchwire.preprocessing.decode.image.file import ImageFile
-from patchwire.preprocessing.decode.source import Clip, Frame
+from patchwire.preprocessing.decode.source import Clip, Frame, Replan
+from patchwire.preprocessing.decode.truncation import is_cut_short
 from patchwire.preprocessing.job import Job
 from patchwire.recipes import Size
 
 _UNSET_DELAY_MS = 100  # As browsers and FFmpeg play a frame with no delay.
+_LEAST_FRAME_BYTES = 4
 
 
 class Animation(Clip):
@@ -22,24 +27,63 @@ class Animation(Clip):
         self.decode_bytes = 2 * file.decode_bytes  # Each frame is drawn over a copy of the last.
 
     def open(self) -> Generator[int, None, None]:
+        """Every frame costs a whole canvas to decode, however small it is, so the headers say what they can."""
         yield self.decode_bytes
-        delays_ms = []
+        source, format = self._file.source, self._file.format
+        stated = 0 if format == "GIF" else getattr(self._file.open(), "n_frames", 0)
+        # A count that the file is too small to hold is damage.
+        self._job.limits.check_frames(self.label, min(stated - (format == "PNG"), source.size // _LEAST_FRAME_BYTES))
+        delays_ms, runs = array("d"), delays.read(source, format)
+        try:
+            while True:
+                delay_ms, count = next(runs)
+                self._job.checkpoint()
+                self._job.limits.check_frames(self.label, len(delays_ms) + count)
+                delays_ms.extend(array("d", [delay_ms or _UNSET_DELAY_MS]) * count)
+        except StopIteration as end:
+            self.is_counted = end.value and not is_cut_short(source, format)
+        self._is_decoded = False
+        if delays_ms and self._job.recipe.decode.trust_index:
+            self._set_times(delays_ms)
+        else:
+            self._count_by_decoding()
+
+    def count(self) -> None:
+        if not self.is_counted:
+            self._count_by_decoding()
+
+    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
+        if self.is_counted or not (verify_count or indices[-1] == len(self.times) - 1):
+            wanted, walk = set(indices), self._walk()
+            for index in range(indices[-1] + 1):
+                image = None
+                with nullcontext() if self._is_decoded else suppress(InvalidArgument):
+                    image = next(walk, None)
+                if image is None or abs(_delay_ms(image) - self._delays_ms[index]) > 1e-6:
+                    break
+                if index in wanted:
+                    yield Frame(index, self.times[index], self._file.decode_frame(image))
+            else:
+                return
+        self._count_by_decoding()
+        raise Replan
+
+    def _count_by_decoding(self) -> None:
+        delays_ms = array("d")
         try:
             for image in self._walk():
-                delays_ms.append(image.info.get("duration") or _UNSET_DELAY_MS)
+                delays_ms.append(_delay_ms(image))
                 self._job.limits.check_frames(self.label, len(delays_ms))
         except InvalidArgument as error:
             if not delays_ms or error.reason == "LIMIT_EXCEEDED":
                 raise
             self.description.warn(f"the animation is cut short or damaged after {len(delays_ms)} frames")
-        self.times = np.cumsum([0.0, *delays_ms[:-1]]) / 1000
-        self.duration_seconds = sum(delays_ms) / 1000
+        self._set_times(delays_ms)
+        self.is_counted = self._is_decoded = True
 
-    def read(self, indices: Sequence[int], verify_count: bool) -> Generator[Frame, None, None]:
-        wanted = set(indices)
-        for index, image in enumerate(itertools.islice(self._walk(), indices[-1] + 1)):
-            if index in wanted:
-                yield Frame(index, self.times[index], self._file.decode_frame(image))
+    def _set_times(self, delays_ms: Sequence[float]) -> None:
+        self._delays_ms, edges = delays_ms, np.append(0.0, np.cumsum(delays_ms)) / 1000
+        self.times, self.duration_seconds, self.last_seconds = edges[:-1], float(edges[-1]), delays_ms[-1] / 1000
 
     def _walk(self) -> Iterator[Image.Image]:
         """Each frame is drawn over the ones before, so none can be skipped."""
@@ -55,3 +99,7 @@ class Animation(Clip):
                 self._job.limits.check_pixels(self.label, Size(image.height, image.width))
                 image.load()
             yield image
+
+
+def _delay_ms(image: Image.Image) -> float:
+    return float(image.info.get("duration") or _UNSET_DELAY_MS)

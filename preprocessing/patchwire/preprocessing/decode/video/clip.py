@@ -44,6 +44,7 @@ class Video(Clip):
                 job.limits.check_frames(self.label, count)
                 scan.add(packet)
                 first_frames = first_frames or track.decode(packet)
+            scan.finish()
             first_frames = first_frames or track.decode(None)
             if not first_frames:
                 container = formats.container_format(source) or track.codec_name

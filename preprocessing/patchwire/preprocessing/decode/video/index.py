@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from patchwire.preprocessing.decode.video.alpha import side_packet
 from patchwire.preprocessing.decode.video.inspectors import inspector
+from patchwire.preprocessing.decode.video.nal import NalInspector
 from patchwire.preprocessing.decode.video.parts import ORDER_PERIOD, Damaged, Inspector, Role, Unpredictable
 from patchwire.preprocessing.decode.video.track import Packet, Track
 
@@ -108,6 +109,10 @@ class Scan:
             self._roles.append(role)
             self._layers.append(layer)
             self._orders.append(order)
+
+    def finish(self) -> None:
+        if isinstance(self._inspect, NalInspector) and self._inspect.slices.has_fault():
+            self._inspect, self.has_illegal_header = None, True
 
     def times(self) -> NDArray[np.float64]:
         """Exact if `index` is not None, else an estimate."""

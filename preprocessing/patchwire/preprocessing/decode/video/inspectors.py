@@ -16,6 +16,7 @@ from patchwire.preprocessing.decode.video.parts import (
     require_legal,
     start_code_units,
 )
+from patchwire.preprocessing.decode.video.syntax import FrameCheck
 
 
 def inspector(decoder_name: str, extradata: bytes) -> Inspector:
@@ -33,7 +34,7 @@ def inspector(decoder_name: str, extradata: bytes) -> Inspector:
         case "vp9":
             return _Vp9()
         case "libdav1d":
-            return _Av1(b"")
+            return _Av1()
         case "mjpeg":
             return _Intra(b"\xff\xd8")
         case "png":
@@ -93,6 +94,7 @@ class _Vp9:
 
     def __init__(self) -> None:
         self._profile: int | None = None
+        self._syntax = FrameCheck("vp9")
 
     def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
         shown, is_entry = 0, False
@@ -106,7 +108,7 @@ class _Vp9:
             require_legal(not repeats_a_frame or len(frame) <= 2 or not any(frame[2:]))
             shown += bool(repeats_a_frame or is_shown)
             is_entry |= position == 0 and is_key
-        require(shown == 1 and is_entry == is_keyframe)
+        require(shown == 1 and is_entry == is_keyframe and self._syntax.parses(packet))
         return entry_if(is_entry)
 
 
@@ -125,6 +127,10 @@ def _vp9_frames(packet: memoryview) -> Iterator[memoryview]:
 
 
 class _Av1(WithParameters):
+    def __init__(self) -> None:
+        super().__init__(b"")
+        self._syntax = FrameCheck("av1")
+
     def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
         headers, shown, is_entry = [], 0, False
         for kind, payload in few(_av1_units(packet)):
@@ -136,7 +142,7 @@ class _Av1(WithParameters):
                 shown += bool(repeats_a_frame or is_shown)
                 is_entry |= payload[0] & 0xF0 == 0x10
         self._check_parameters(headers)
-        require(shown == 1)
+        require(shown == 1 and self._syntax.parses(packet))
         return entry_if(is_entry and is_keyframe and headers)
 
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 from patchwire.preprocessing.decode.video.parts import (
     ORDER_PERIOD,
@@ -14,9 +15,11 @@ from patchwire.preprocessing.decode.video.parts import (
     require_legal,
     start_code_units,
 )
+from patchwire.preprocessing.decode.video.syntax import SliceCheck
 
 _SLICE_HEAD_BYTES = 16
 _SEI_HEAD_BYTES = 4096
+_CHECKED_SLICES = 4  # Of each frame. Cameras write dozens, and only the first decides whether there is a frame.
 
 
 class _Bits:
@@ -66,13 +69,16 @@ def _listed_units(data: memoryview, count: int) -> tuple[list[memoryview], memor
     return units, data
 
 
-class _NalInspector(WithParameters, ABC):
+class NalInspector(WithParameters, ABC):
+    codec: ClassVar[str]
+
     def __init__(self, extradata: bytes) -> None:
         super().__init__(extradata)
         self._length_bytes = 0
         self._is_first = True
         self._order = 0
         self._pps_ids: set[int] = set()
+        self.slices = SliceCheck(self.codec, [])
 
     def __call__(self, packet: memoryview, is_keyframe: bool) -> Part:
         configured = self._read_extradata() if self._is_first and self._extradata else []
@@ -83,7 +89,10 @@ class _NalInspector(WithParameters, ABC):
         if self._is_first:
             self._read_parameters(parameters or configured)
             self._pps_ids = self._pps_ids_in([*configured, *parameters])
+            self.slices = SliceCheck(self.codec, [*filter(self._is_parameter_set, configured), *parameters])
         part = self._inspect(units, is_keyframe)
+        for unit in [*filter(self._is_slice, units)][:_CHECKED_SLICES]:
+            self.slices.add(unit)
         self._is_first = False
         return part
 
@@ -108,6 +117,9 @@ class _NalInspector(WithParameters, ABC):
     def _is_parameter_set(self, unit: memoryview) -> bool: ...
 
     @abstractmethod
+    def _is_slice(self, unit: memoryview) -> bool: ...
+
+    @abstractmethod
     def _read_parameters(self, units: list[memoryview]) -> None: ...
 
     @abstractmethod
@@ -117,7 +129,8 @@ class _NalInspector(WithParameters, ABC):
     def _inspect(self, units: list[memoryview], is_keyframe: bool) -> Part: ...
 
 
-class H264(_NalInspector):
+class H264(NalInspector):
+    codec = "h264"
     _SLICE, _IDR_SLICE, _SEI, _SPS, _PPS = 1, 5, 6, 7, 8
     _PROFILES_WITHOUT_CHROMA_FORMAT = (66, 77, 88)
 
@@ -131,6 +144,9 @@ class H264(_NalInspector):
 
     def _is_parameter_set(self, unit: memoryview) -> bool:
         return unit[0] & 0x1F in (self._SPS, self._PPS)
+
+    def _is_slice(self, unit: memoryview) -> bool:
+        return unit[0] & 0x1F in (self._SLICE, self._IDR_SLICE)
 
     def _read_parameters(self, units: list[memoryview]) -> None:
         layouts = {self._slice_layout(unit) for unit in units if unit[0] & 0x1F == self._SPS}
@@ -159,7 +175,7 @@ class H264(_NalInspector):
 
     def _inspect(self, units: list[memoryview], is_keyframe: bool) -> Part:
         # A picture's first slice starts at macroblock 0, which is written as a single 1.
-        pictures = [unit for unit in units if unit[0] & 0x1F in (self._SLICE, self._IDR_SLICE) and unit[1] >> 7]
+        pictures = [unit for unit in units if self._is_slice(unit) and unit[1] >> 7]
         require(len(pictures) == 1)
         is_idr, is_reference = pictures[0][0] & 0x1F == self._IDR_SLICE, bool(pictures[0][0] & 0x60)
         bits = _Bits(pictures[0][1:_SLICE_HEAD_BYTES])
@@ -210,7 +226,8 @@ def _recovers_at_once(sei: memoryview) -> bool:
     return False
 
 
-class Hevc(_NalInspector):
+class Hevc(NalInspector):
+    codec = "hevc"
     _LAST_PLAIN_PICTURE, _IDRS, _CRA = 9, (19, 20), 21
     _VPS, _SPS, _PPS = 32, 33, 34
     _ENDS = (36, 37)  # After one, the decoder drops the next leading pictures.
@@ -226,6 +243,9 @@ class Hevc(_NalInspector):
     def _is_parameter_set(self, unit: memoryview) -> bool:
         return _hevc_kind(unit) in (self._VPS, self._SPS, self._PPS)
 
+    def _is_slice(self, unit: memoryview) -> bool:
+        return _hevc_kind(unit) < self._VPS
+
     def _pps_ids_in(self, units: list[memoryview]) -> set[int]:
         return {_Bits(unit[2:_SLICE_HEAD_BYTES]).golomb() for unit in units if _hevc_kind(unit) == self._PPS}
 
@@ -238,7 +258,7 @@ class Hevc(_NalInspector):
 
     def _inspect(self, units: list[memoryview], is_keyframe: bool) -> Part:
         require(not any(_hevc_kind(unit) in self._ENDS for unit in units))
-        pictures = [unit for unit in units if _hevc_kind(unit) < self._VPS and unit[2] >> 7]
+        pictures = [unit for unit in units if self._is_slice(unit) and unit[2] >> 7]
         require(len(pictures) == 1)
         kind, layer = _hevc_kind(pictures[0]), (pictures[0][1] & 7) - 1
         is_entry = kind in (*self._IDRS, self._CRA)

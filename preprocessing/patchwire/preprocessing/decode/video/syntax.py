@@ -1,0 +1,60 @@
+"""Holds whole headers to their codec's standard, with FFmpeg's strict parser and no decode."""
+
+import av
+from av.bitstream import BitStreamFilterContext
+
+_HEAD_BYTES = 512
+"""Enough for a header with weights for every reference, or an entry point for every row."""
+_BATCH = 128
+_READ_AND_DROP = "filter_units=discard=all"
+_START_CODE, _STOP_BIT = b"\0\0\x01", b"\x80"
+
+
+class SliceCheck:
+    """For H.264 and HEVC. `parameters` are the parameter sets that the slices go by."""
+
+    def __init__(self, codec: str, parameters: list[memoryview]) -> None:
+        self._codec, self._heads = codec, list[bytes]()
+        self._parameters = b"".join(_START_CODE + bytes(unit) for unit in parameters)
+        self._is_of_use, self._has_fault = True, False
+
+    def add(self, unit: memoryview) -> None:
+        if self._is_of_use:
+            self._heads.append(b"".join([_START_CODE, bytes(unit[:_HEAD_BYTES]).rstrip(b"\0"), _STOP_BIT]))
+            if len(self._heads) == _BATCH:
+                self.has_fault()
+
+    def has_fault(self) -> bool:
+        heads, self._heads = self._heads, []
+        if heads and not self._parses(heads):
+            # Damage is rare. What is in many slices is an encoder's habit, which decoders put up with.
+            faults = sum(not self._parses([head]) for head in heads)
+            self._is_of_use, self._has_fault = False, 0 < faults <= max(1, len(heads) // 8) and len(heads) > 1
+        return self._has_fault
+
+    def _parses(self, heads: list[bytes]) -> bool:
+        try:
+            parser = BitStreamFilterContext(_READ_AND_DROP, self._codec)
+            parser.filter(av.Packet(self._parameters + b"".join(heads)))
+        except av.FFmpegError:
+            return False
+        return True
+
+
+class FrameCheck:
+    """For VP9 and AV1, whose headers are read by what the frames before them left."""
+
+    def __init__(self, codec: str) -> None:
+        self._parser: BitStreamFilterContext | None = BitStreamFilterContext(_READ_AND_DROP, codec)
+        self._is_first = True
+
+    def parses(self, packet: memoryview) -> bool:
+        """A fault in the first packet is taken for the encoder's habit, and ends the checks."""
+        is_first, self._is_first = self._is_first, False
+        try:
+            if self._parser is not None:
+                self._parser.filter(av.Packet(bytes(packet)))
+        except av.FFmpegError:
+            self._parser = None
+            return is_first
+        return True
