@@ -5,6 +5,7 @@ from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.frame_lists import FileFrames, PillowImage, RawFrames, RawImage
 from patchwire.preprocessing.decode.image.animation import Animation
+from patchwire.preprocessing.decode.image.delays import stated_png_frames
 from patchwire.preprocessing.decode.image.file import ImageFile
 from patchwire.preprocessing.decode.source import Clip, Still
 from patchwire.preprocessing.job import Job
@@ -22,6 +23,8 @@ def identify(source: Payload, job: Job, animate: bool) -> Still | Clip:
     if source.frame_bytes:
         return FileFrames(source, job)
     if image_format := formats.image_format(source):
+        if animate and image_format == "PNG":  # Its reader starts with a walk over every chunk.
+            job.limits.check_frames(source.label, stated_png_frames(source))
         image = ImageFile(source, image_format, job)
         return Animation(image, job) if animate and image.is_animated() else image
     formats.refuse_if_known(source)

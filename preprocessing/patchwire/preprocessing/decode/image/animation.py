@@ -17,7 +17,7 @@ from patchwire.preprocessing.job import Job
 from patchwire.recipes import Size
 
 _UNSET_DELAY_MS = 100  # As browsers and FFmpeg play a frame with no delay.
-_LEAST_FRAME_BYTES = 4
+_DAMAGED = "the animation is cut short or damaged"
 
 
 class Animation(Clip):
@@ -30,21 +30,22 @@ class Animation(Clip):
         """Every frame costs a whole canvas to decode, however small it is, so the headers say what they can."""
         yield self.decode_bytes
         source, format = self._file.source, self._file.format
-        stated = 0 if format == "GIF" else getattr(self._file.open(), "n_frames", 0)
-        # A count that the file is too small to hold is damage.
-        self._job.limits.check_frames(self.label, min(stated - (format == "PNG"), source.size // _LEAST_FRAME_BYTES))
-        delays_ms, runs = array("d"), delays.read(source, format)
+        self._job.limits.check_frames(self.label, self._file.stated_frames)
+        delays_ms, before = array("d"), -1
+        self.is_counted, self._is_decoded = not is_cut_short(source, format), False
         try:
-            while True:
-                delay_ms, count = next(runs)
+            listed = delays.read(source, format)
+            while len(delays_ms) > before:
+                before = len(delays_ms)
                 self._job.checkpoint()
-                self._job.limits.check_frames(self.label, len(delays_ms) + count)
-                delays_ms.extend(array("d", [delay_ms or _UNSET_DELAY_MS]) * count)
-        except StopIteration as end:
-            self.is_counted = end.value and not is_cut_short(source, format)
-        self._is_decoded = False
-        if delays_ms and self._job.recipe.decode.trust_index:
+                delays_ms.extend(itertools.islice(listed, 4096))
+                self._job.limits.check_frames(self.label, len(delays_ms))
+        except delays.FAULTS:
+            self.is_counted = False
+        if delays_ms and self._file.stated_frames in (0, len(delays_ms)) and self._job.recipe.decode.trust_index:
             self._set_times(delays_ms)
+            if not self.is_counted:
+                self.description.warn(_DAMAGED)
         else:
             self._count_by_decoding()
 
@@ -70,6 +71,7 @@ class Animation(Clip):
 
     def _count_by_decoding(self) -> None:
         delays_ms = array("d")
+        self.description.warnings[:] = [each for each in self.description.warnings if each != _DAMAGED]
         try:
             for image in self._walk():
                 delays_ms.append(_delay_ms(image))
@@ -77,13 +79,15 @@ class Animation(Clip):
         except InvalidArgument as error:
             if not delays_ms or error.reason == "LIMIT_EXCEEDED":
                 raise
-            self.description.warn(f"the animation is cut short or damaged after {len(delays_ms)} frames")
+            self.description.warn(f"{_DAMAGED} after {len(delays_ms)} frames")
         self._set_times(delays_ms)
         self.is_counted = self._is_decoded = True
 
     def _set_times(self, delays_ms: Sequence[float]) -> None:
-        self._delays_ms, edges = delays_ms, np.append(0.0, np.cumsum(delays_ms)) / 1000
-        self.times, self.duration_seconds, self.last_seconds = edges[:-1], float(edges[-1]), delays_ms[-1] / 1000
+        self._delays_ms = np.where(delays_ms, delays_ms, _UNSET_DELAY_MS)
+        edges = np.append(0.0, np.cumsum(self._delays_ms)) / 1000
+        self.times, self.duration_seconds = edges[:-1], float(edges[-1])
+        self.last_seconds = float(self._delays_ms[-1]) / 1000
 
     def _walk(self) -> Iterator[Image.Image]:
         """Each frame is drawn over the ones before, so none can be skipped."""

@@ -102,6 +102,11 @@ class ImageFile(Still):
             image.decodermaxblock = self.source.size
         return image
 
+    @property
+    def stated_frames(self) -> int:
+        """The count that the reader took from the headers when it opened them, else 0."""
+        return int(getattr(self._image, "n_frames", 0)) if self.format in ("WebP", "AVIF") else 0
+
     def is_animated(self) -> bool:
         with self.reading():
             return self.format in _ANIMATED and bool(getattr(self._image, "is_animated", False))

@@ -7,6 +7,7 @@ import ctypes
 import importlib
 import struct
 import weakref
+from collections.abc import Iterator
 from ctypes import c_size_t, c_uint32, c_void_p
 from functools import cache
 from typing import Any
@@ -71,15 +72,15 @@ class JpegXlFile(ImageFile.ImageFile):
 
     format = "JPEGXL"
 
-    def __init__(self, source: Payload) -> None:
-        self._data = np.frombuffer(source.read(), np.uint8)
+    def __init__(self, source: Payload, has_pixels: bool = True) -> None:
+        self._data, self._has_pixels = np.frombuffer(source.read(), np.uint8), has_pixels
         super().__init__(source.open())
 
     def _open(self) -> None:
         self._memory, self._position, self._decoded, self._is_last = _Allowance(), 0, -1, False
         self._decoder = c_void_p(_library().JxlDecoderCreate(self._memory.manager))
         weakref.finalize(self, _destroy, self._decoder, self._memory).atexit = False
-        self._call("SubscribeEvents", _BASIC_INFO | _COLOURS | _FRAME | _PIXELS)
+        self._call("SubscribeEvents", _BASIC_INFO | _COLOURS | _FRAME | _PIXELS * self._has_pixels)
         self._call("SetKeepOrientation", 1)
         self._call("SetUnpremultiplyAlpha", 1)
         self._call("SetInput", c_void_p(self._data.ctypes.data), c_size_t(len(self._data)))
@@ -117,12 +118,21 @@ class JpegXlFile(ImageFile.ImageFile):
             self.im = Image.frombytes(self.mode, self.size, levels.data).im
         return Image.Image.load(self)
 
-    def next_samples(self) -> NDArray[Any]:
-        """The next frame, in 16 bits if it has more than 8."""
+    def delays_ms(self) -> Iterator[float]:
+        """Of a file that was opened without its pixels."""
+        while not self._is_last:
+            self._read_frame_header()
+            yield self.info["duration"]
+
+    def _read_frame_header(self) -> None:
         self._run_to(_FRAME)
         ticks, self._is_last = struct.unpack_from("I8xI", self._get("GetFrameHeader"))
         if self.is_animated:
             self.info["duration"] = 1000 * ticks * self._rate[1] / self._rate[0]
+
+    def next_samples(self) -> NDArray[Any]:
+        """The next frame, in 16 bits if it has more than 8."""
+        self._read_frame_header()
         is_deep, channels = self.info["bit_depth"] > 8, len(self.mode)
         samples = np.empty((self.height, self.width, channels), np.uint16 if is_deep else np.uint8)
         layout = ctypes.byref(_PixelFormat(channels, _UINT16 if is_deep else _UINT8))
