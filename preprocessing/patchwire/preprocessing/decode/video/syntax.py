@@ -6,6 +6,7 @@ from av.bitstream import BitStreamFilterContext
 _HEAD_BYTES = 512
 """Enough for a header with weights for every reference, or an entry point for every row."""
 _BATCH = 128
+_MAX_COPIED_BYTES = 16 << 20
 _READ_AND_DROP = "filter_units=discard=all"
 _START_CODE, _STOP_BIT = b"\0\0\x01", b"\x80"
 
@@ -45,12 +46,14 @@ class FrameCheck:
     """For VP9 and AV1, whose headers are read by what the frames before them left."""
 
     def __init__(self, codec: str) -> None:
-        self._parser: BitStreamFilterContext | None = BitStreamFilterContext(_READ_AND_DROP, codec)
+        self._parser: BitStreamFilterContext | None = BitStreamFilterContext(f"{codec}_metadata", codec)
         self._is_first = True
 
     def parses(self, packet: memoryview) -> bool:
         """A fault in the first packet is taken for the encoder's habit, and ends the checks."""
         is_first, self._is_first = self._is_first, False
+        if len(packet) > _MAX_COPIED_BYTES:
+            self._parser = None
         try:
             if self._parser is not None:
                 self._parser.filter(av.Packet(bytes(packet)))
