@@ -6,7 +6,7 @@ import itertools
 import os
 import resource
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import grpc
@@ -155,6 +155,22 @@ def test_followers_of_one_call_take_no_place_from_those_of_another(tight, stub):
     assert all(np.array_equal(call.result()["frames"], [picture(7, 7)]) for call in pictures)
     for call in crowd:
         call.cancel()
+
+
+@slow
+def test_direct_calls_whose_media_there_is_no_room_to_copy_do_without_the_cache(tight):
+    server, _, threads = tight
+    pictures = [np.full((1500, 1500, 3), value, np.uint8) for value in range(5)]
+    with ExitStack() as held:
+        clients = [held.enter_context(Client(server.address, retries=0)) for _ in pictures]
+        assert all(map(works, clients))
+        with stopped(*server.workers):
+            calls = [
+                threads.submit(client.process, each, "frames") for client, each in zip(clients, pictures, strict=True)
+            ]
+            wait_until(lambda: server.metrics()[IN_FLIGHT] == 5)
+            assert server.metrics()[REQUEST_BYTES] < 5 * pictures[0].size
+        assert all(np.array_equal(call.result()["frames"], [each]) for call, each in zip(calls, pictures, strict=True))
 
 
 @pytest.mark.parametrize("name", hostile.bloated_requests(0))

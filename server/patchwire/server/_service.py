@@ -13,7 +13,7 @@ from importlib.metadata import version
 
 from google.rpc import status_pb2
 
-from patchwire.errors import DeadlineExceeded, InvalidArgument, PatchwireError, Unavailable
+from patchwire.errors import DeadlineExceeded, InvalidArgument, PatchwireError, ResourceExhausted, Unavailable
 from patchwire.internal import checks
 from patchwire.recipes import PRESETS
 from patchwire.server import logs
@@ -138,10 +138,19 @@ class Service:
         if call.content_bytes:
             call.content.held.callback(self._requests.claim(_CONTENT_COPIES * call.content_bytes))
 
+    def _claim_copy(self, call: Call) -> bool:
+        """The cache needs a copy of a direct call's media. Where there is no room for one, the call does without."""
+        try:
+            if size_bytes := call.request.media.segment_bytes:
+                call.content.held.callback(self._requests.claim(_CONTENT_COPIES * size_bytes))
+        except ResourceExhausted:
+            return False
+        return True
+
     async def _process(self, call: Call, held: ExitStack) -> None:
         self._spell_out_preset(call.request)
         sizes = self._upload_sizes(call, call.request.media)
-        digest = hashlib.sha256() if self._cache.takes(call.request) else None
+        digest = hashlib.sha256() if self._cache.takes(call.request) and self._claim_copy(call) else None
         await self._receive(sizes, call, digest)
         if digest is None:
             await self._stream(self._cpu, Kind.PROCESS, call, held)

@@ -77,7 +77,7 @@ class _DirectCall(Call):
     media_field = "segment_bytes"
 
     def __init__(self, request: pb.ProcessRequest, length: int, shared: ClientSegment) -> None:
-        self.metadata_bytes, self.content_bytes = _PARSED_BYTES * length, request.media.segment_bytes
+        self.metadata_bytes = _PARSED_BYTES * length
         request.shared_memory.token, request.shared_memory.required = shared.token, True
         self.request, self.response, self._shared = request, b"", shared
 
