@@ -18,12 +18,12 @@ FRAMES = 12
 ZSCALE = "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0,zscale=t=iec61966-2-1"
 
 
-def clip(transfer: int, pix_fmt: str) -> bytes:
+def clip(transfer: int, codec: str = "libx265", pix_fmt: str = "yuv420p10le") -> bytes:
     scene = colours.signal(np.asarray(photo_like(1080, 1920 + 4 * FRAMES)), transfer)
     frames = (scene[:, 4 * at : 4 * at + 1920] for at in range(FRAMES))
-    options = {"preset": "ultrafast", "b": "8M", "x265-params": "log-level=none"}
+    options = {"preset": "superfast", "b": "12M"} | ({"x265-params": "log-level=none"} if codec == "libx265" else {})
     tags = {"color_trc": transfer, "color_primaries": BT2020, "colorspace": BT2020}
-    return colours.video(frames, "libx265", "mp4", pix_fmt, options, **tags)
+    return colours.video(frames, codec, "mp4", pix_fmt, options, **tags)
 
 
 def still(format: str) -> bytes:
@@ -40,9 +40,11 @@ def distance_from_zscale(path: str, frame: np.ndarray) -> str:
 
 def main() -> None:
     files = {
-        f"{FRAMES} frames of HEVC, HLG": inputs.kept("hlg.mp4", partial(clip, HLG, "yuv420p10le")),
-        f"{FRAMES} frames of HEVC, PQ": inputs.kept("pq.mp4", partial(clip, PQ, "yuv420p10le")),
-        f"{FRAMES} frames of HEVC, HLG in 8 bits": inputs.kept("hlg8.mp4", partial(clip, HLG, "yuv420p")),
+        f"{FRAMES} frames of HEVC, HLG": inputs.kept("hlg.mp4", partial(clip, HLG)),
+        f"{FRAMES} frames of HEVC, PQ": inputs.kept("pq.mp4", partial(clip, PQ)),
+        f"{FRAMES} frames of H.264, HLG in 8 bits": inputs.kept(
+            "hlg-8-bit.mp4", partial(clip, HLG, "libx264", "yuv420p")
+        ),
         **{f"{name}, PQ": inputs.kept(f"pq.{name.lower()}", partial(still, name)) for name in ("AVIF", "HEIC", "PNG")},
     }
     harness.pin_to_one_core()

@@ -1,7 +1,7 @@
 """What a player shows, on request. The right colours are those that the media was made from."""
 
-import struct
 import os
+import struct
 import subprocess
 import sys
 from dataclasses import replace
@@ -277,6 +277,7 @@ def test_other_video_keeps_its_bytes(lines, tags):
     assert np.array_equal(shown(data), media.decode_in_sequence(data)[0])
 
 
+@pytest.mark.slow
 def test_the_service_and_its_cache_follow_the_switches(each_transport):
     data = hdr_video([signal(chart(), PQ)] * 2, sample_aspect_ratio=Fraction(3, 2))
     for media_file in (data, colours.still("AVIF", signal(chart(), PQ), PQ)):

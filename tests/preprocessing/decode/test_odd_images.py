@@ -225,6 +225,11 @@ def test_a_jpeg_xl_has_an_orientation_and_a_profile():
     assert decoded(data, apply_orientation=False).shape == pixels.shape
 
 
+def test_deep_jpeg_2000_has_pillows_bytes_where_it_is_not_to_be_scaled():
+    data = ENCODERS["JPEG 2000"](PIXELS * np.uint16(257))
+    assert np.array_equal(decoded(data, scale_16_bit=False), media.pillow_rgb(data))
+
+
 def test_a_jpeg_2000_has_a_profile():
     pixels = colours.samples(colours.signal(colours.chart(), colours.SRGB, colours.DISPLAY_P3), 8)
     data, profile = media.encode(pixels, "JPEG2000"), colours.profile(colours.P3_CORNERS)
@@ -239,6 +244,15 @@ def test_an_animated_jpeg_xl_is_a_video_when_it_is_sampled():
     result = preprocessing.process(data, recipes.frames(recipes.FrameSampling(3)))
     assert np.array_equal(result["frames"], frames[::2])
     assert np.array_equal(decoded(data), frames[0])
+
+
+def test_jpeg_xl_asks_again_before_it_takes_more_memory(monkeypatch):
+    data, asked = imagecodecs.jpegxl_encode(picture(600, 600), distance=1, lossless=False, effort=1), []
+    monkeypatch.setattr(jpeg_xl, "_FLOAT_PICTURES", (0, 9))
+    monkeypatch.setattr(jpeg_xl, "_BASE_BYTES", 200_000)
+    (result,) = pipeline.run(Payload.of(data), Job(recipes.frames(), admit=lambda size, _: asked.append(size)))
+    assert np.array_equal(result["frames"][0], imagecodecs.jpegxl_decode(data))
+    assert asked[1] - asked[0] > 9 * 4 * result.plan.output_bytes
 
 
 def test_jpeg_xl_gets_no_more_memory_than_was_counted(monkeypatch):

@@ -8,7 +8,7 @@ from PIL import Image
 
 from patchwire.internal import buffers
 from patchwire.preprocessing import kernels as _kernels
-from patchwire.preprocessing.decode.image.tags import Tags
+from patchwire.preprocessing.decode.image.tags import NONE, Tags
 from patchwire.preprocessing.decode.source import Description, switch_advice
 from patchwire.preprocessing.decode.tone import Coding, Colours
 from patchwire.preprocessing.kernels.interface import Pixels
@@ -27,7 +27,7 @@ def describe(image: Image.Image, rules: Decode, description: Description, bit_de
         description.warn("32-bit samples have no set range, and are clipped to 0-255: save 8 or 16 bits")
     elif bit_depth > 8:
         description.steps.append(f"scaled {bit_depth}-bit samples to 8 bits")
-    is_mapped = tags.colours.describe("the picture", rules, description)
+    is_mapped = tags is not NONE and tags.colours.describe("the picture", rules, description)
     if rules.convert_icc and image.info.get("icc_profile") and not is_mapped:
         description.steps.append("converted from its ICC profile to sRGB")
     elif tags.has_wide_profile:

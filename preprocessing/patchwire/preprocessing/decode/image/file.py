@@ -13,7 +13,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import geometry
-from patchwire.preprocessing.decode.image import color, deep, heic, jpeg, png, tags
+from patchwire.preprocessing.decode.image import color, deep, heic, jpeg, jpeg2000, jpeg_xl, png, tags
 from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation, Replan, Still
 from patchwire.preprocessing.decode.tone import Coding
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
@@ -31,12 +31,6 @@ _READERS = {
     "AVIF": ("PIL.AvifImagePlugin", "AvifImageFile"),
     "HEIC": ("pillow_heif", "HeifImageFile"),
 }
-_OWN_READERS = {
-    "PNG": (f"{__package__}.png", "PngFile"),
-    "JPEG 2000": (f"{__package__}.jpeg2000", "Jpeg2000File"),
-    "JPEG XL": (f"{__package__}.jpeg_xl", "JpegXlFile"),
-}
-"""These take the payload, and not a file."""
 _READ_WHOLE = ("WebP", "AVIF", "HEIC", "JPEG XL")
 _MAX_UNCOUNTED_BYTES = 8 << 20
 _ANIMATED = ("GIF", "PNG", "WebP", "AVIF", "JPEG XL")
@@ -63,7 +57,8 @@ class ImageFile(Still):
 
         self.description = Description(format, self._stored_size)
         with self.reading():
-            shown = tags.read(source, format, image)
+            is_tagged = format in tags.IN_BOXES or "icc_profile" in image.info or "colours" in image.info
+            shown = tags.read(source, format, image) if is_tagged else tags.NONE
             self._geometry = self._describe_geometry(shown)
             self._mapped = color.describe(image, self._rules, self.description, self._bit_depth(), shown)
         self._orientation = self._geometry.orientation
@@ -93,10 +88,16 @@ class ImageFile(Still):
             self.decode_bytes += deep.BYTES_PER_PIXEL * pixels
 
     def open(self) -> PIL.ImageFile.ImageFile:
-        module, name = _READERS.get(self.format) or _OWN_READERS[self.format]
-        reader = getattr(importlib.import_module(module), name)
         with self.reading():
-            image: PIL.ImageFile.ImageFile = reader(self.source.open() if self.format in _READERS else self.source)
+            if self.format == "PNG":
+                return png.PngFile(self.source)
+            if self.format == "JPEG XL":
+                return jpeg_xl.JpegXlFile(self.source)
+            if self.format == "JPEG 2000":
+                return jpeg2000.Jpeg2000File(self.source, self._rules)
+            module, name = _READERS[self.format]
+            reader = getattr(importlib.import_module(module), name)
+            image: PIL.ImageFile.ImageFile = reader(self.source.open())
         if self.format == "JPEG":
             # libjpeg cannot pause for more input inside an arithmetic-coded scan.
             image.decodermaxblock = self.source.size
@@ -187,6 +188,9 @@ class ImageFile(Still):
             with _strict_about_truncation() if is_lenient else nullcontext():
                 yield
         except (PatchwireError, MemoryError):
+            raise
+        except Replan:  # The reader has started again with more memory.
+            self.decode_bytes += getattr(self._image, "decoder_bytes", 0)
             raise
         except Image.DecompressionBombError as error:
             message = f"{self.label} is past Pillow's limit ({error}): raise PIL.Image.MAX_IMAGE_PIXELS"

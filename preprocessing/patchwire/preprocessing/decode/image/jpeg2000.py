@@ -10,6 +10,7 @@ from PIL import Image, Jpeg2KImagePlugin
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode.boxes import Box
 from patchwire.preprocessing.decode.image import color
+from patchwire.recipes import Decode
 
 _START, _END, _CODING_STYLE, _FIRST_TILE = b"\xff\x4f\xff\x51", b"\xff\xd9", b"\xff\x52", b"\xff\x90"
 _MAX_PROFILE_BYTES = 16 << 20
@@ -18,9 +19,8 @@ _TILE_BYTES, _TILE_COMPONENT_BYTES, _BLOCK_BYTES, _SAMPLE_BYTES = 10_000, 1200, 
 
 
 class Jpeg2000File(Jpeg2KImagePlugin.Jpeg2KImageFile):
-    _deep_source: Payload | None = None
-
-    def __init__(self, source: Payload) -> None:
+    def __init__(self, source: Payload, rules: Decode) -> None:
+        self._source, self._is_for_ffmpeg = source, False
         super().__init__(source.open())
         stream = whole = Box.whole(source)
         if self.codec == "jp2":
@@ -37,11 +37,11 @@ class Jpeg2000File(Jpeg2KImagePlugin.Jpeg2KImageFile):
         if not header.startswith(_START) or (right - left, bottom - top) != self.size or not tile_width * tile_height:
             raise OSError("its headers disagree")
         self.info["bit_depth"] = depth % 128 + 1
-        if self.info["bit_depth"] > 8 and self.mode in ("L", "LA", "RGB", "RGBA"):
-            self._mode, self._deep_source = "RGBA" if "A" in self.mode else "RGB", source
+        if rules.scale_16_bit and self.info["bit_depth"] > 8 and self.mode in ("L", "LA", "RGB", "RGBA"):
+            self._mode, self._is_for_ffmpeg = "RGBA" if "A" in self.mode else "RGB", True
         tiles = -((tile_left - right) // tile_width) * -((tile_top - bottom) // tile_height)
         samples = components * min(tile_width, self.width) * min(tile_height, self.height)
-        if self._deep_source is not None:  # FFmpeg holds every tile at once.
+        if self._is_for_ffmpeg:  # FFmpeg holds every tile at once.
             samples = 2 * components * self.width * self.height
         self.decoder_bytes = (
             source.size
@@ -51,7 +51,7 @@ class Jpeg2000File(Jpeg2KImagePlugin.Jpeg2KImageFile):
         )
 
     def load(self) -> Any:
-        if self._deep_source is not None and self.tile:
+        if self._is_for_ffmpeg and self.tile:
             levels = color.rounded_to_8_bits(self.next_samples())
             self.im, self.tile = Image.frombytes(self.mode, self.size, levels.data).im, []
         return super().load()
@@ -60,10 +60,9 @@ class Jpeg2000File(Jpeg2KImagePlugin.Jpeg2KImageFile):
         """Deep colour in 16 bits, from FFmpeg. In Pillow's own rounding to 8, white overflows and becomes black."""
         import av
 
-        assert self._deep_source is not None
         decoder = av.CodecContext.create("jpeg2000", "r")
         decoder.thread_count = 1
-        (frame,) = decoder.decode(av.Packet(bytes(self._deep_source.read())))
+        (frame,) = decoder.decode(av.Packet(bytes(self._source.read())))
         if (frame.width, frame.height) != self.size:
             raise OSError("its headers disagree")
         samples = frame.to_ndarray(format="rgba64le" if self.mode == "RGBA" else "rgb48le", threads=1)

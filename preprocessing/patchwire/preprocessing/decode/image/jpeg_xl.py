@@ -19,6 +19,7 @@ from PIL import ExifTags, Image, ImageFile
 from patchwire.internal import extras
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode.image import color
+from patchwire.preprocessing.decode.source import Replan
 from patchwire.preprocessing.decode.tone import Colours
 
 _NEED_INPUT, _NEED_OUTPUT, _BASIC_INFO, _COLOURS, _FRAME, _PIXELS = 2, 5, 0x40, 0x100, 0x400, 0x1000
@@ -31,8 +32,8 @@ _ENCODING = struct.Struct("2I16xI52xI20x")
 _ROOM_BYTES = 512  # More than any of libjxl's structures.
 _BASE_BYTES = 32 << 20
 _MAX_PROFILE_BYTES = 16 << 20
-_FLOAT_PICTURES = 4, 8
-"""The most that a still and an animation need at once, with the frames that others are drawn over."""
+_FLOAT_PICTURES = 1, 3, 9
+"""What libjxl may take, in turn. A photo needs the first, and the last holds the frames that others are drawn over."""
 _ALLOCATE = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_size_t)
 _FREE = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
 
@@ -74,12 +75,14 @@ class JpegXlFile(ImageFile.ImageFile):
 
     def __init__(self, source: Payload, has_pixels: bool = True) -> None:
         self._data, self._has_pixels = np.frombuffer(source.read(), np.uint8), has_pixels
+        self._allowances = [*_FLOAT_PICTURES]
         super().__init__(source.open())
 
     def _open(self) -> None:
         self._memory, self._position, self._decoded, self._is_last = _Allowance(), 0, -1, False
         self._decoder = c_void_p(_library().JxlDecoderCreate(self._memory.manager))
-        weakref.finalize(self, _destroy, self._decoder, self._memory).atexit = False
+        self._destroy = weakref.finalize(self, _destroy, self._decoder, self._memory)
+        self._destroy.atexit = False
         self._call("SubscribeEvents", _BASIC_INFO | _COLOURS | _FRAME | _PIXELS * self._has_pixels)
         self._call("SetKeepOrientation", 1)
         self._call("SetUnpremultiplyAlpha", 1)
@@ -97,7 +100,7 @@ class JpegXlFile(ImageFile.ImageFile):
         self._run_to(_COLOURS)
         self._read_colours(peak_nits, keeps_profile)
         # Grey is decoded as three channels, and rows are padded.
-        floats = _FLOAT_PICTURES[is_animated] * (3 + others) * (width + 64) * (height + 8)
+        floats = self._allowances[-1 if is_animated else 0] * (3 + others) * (width + 64) * (height + 8)
         self._memory.left_bytes += 4 * floats
         self.decoder_bytes = _BASE_BYTES + 4 * floats
 
@@ -166,6 +169,11 @@ class JpegXlFile(ImageFile.ImageFile):
     def _run_to(self, event: int) -> None:
         status = _library().JxlDecoderProcessInput(self._decoder)
         if self._memory.is_spent:
+            if event not in (_BASIC_INFO, _COLOURS) and not self.is_animated and self._allowances[1:]:
+                self._destroy()
+                del self._allowances[0]
+                self._open()
+                raise Replan
             raise OSError("it takes more memory than its size accounts for, which is unsupported")
         if status != event:
             raise OSError("it is truncated" if status == _NEED_INPUT else "libjxl cannot decode it")

@@ -12,6 +12,7 @@ from patchwire.preprocessing.decode.geometry import Crop
 from patchwire.preprocessing.decode.tone import Colours
 from patchwire.recipes import Size
 
+IN_BOXES = ("AVIF", "HEIC")
 _PRIMARIES = (b"rXYZ", b"gXYZ", b"bXYZ")
 _WIDE_AREA = 0.125
 """Of the primaries' triangle in the chromaticity diagram. sRGB's is 0.108, and Display P3's and Adobe RGB's 0.15."""
@@ -30,8 +31,8 @@ NONE = Tags()
 
 
 def read(source: Payload, format: str, image: Image.Image) -> Tags:
-    tags = _heif_tags(source, format, image) if format in ("AVIF", "HEIC") else NONE
-    if "colours" in image.info:  # From our own readers.
+    tags = _heif_tags(source, format, image) if format in IN_BOXES else NONE
+    if isinstance(image.info.get("colours"), Colours):  # From our own readers.
         tags = tags._replace(colours=image.info["colours"])
     profile = image.info.get("icc_profile")
     if not isinstance(profile, bytes) or not profile or tags.colours.is_hdr:
