@@ -109,7 +109,8 @@ class Decode:
         Raises:
             InvalidArgument: A field has a value that it cannot take.
         """
-        return cls(**dict.fromkeys(AS_DISPLAYED, True) | others)
+        switches: dict[str, Any] = dict.fromkeys(AS_DISPLAYED, True)
+        return cls(**switches | others)
 
     def __post_init__(self) -> None:
         for each in fields(self):
