@@ -107,7 +107,7 @@ def labels_of(video: Selection, rate: float) -> NDArray[np.float64]:
 
     Frames that the caller's sampling chose get their real times, counted from the first frame, where the two differ.
     """
-    by_rate = np.array(video.indices) / rate
+    by_rate: NDArray[np.float64] = np.array(video.indices) / rate
     if not video.has_own_times:
         return by_rate
     real = video.timeline.elapsed[list(video.indices)]

@@ -73,4 +73,5 @@ def _plane(frame: av.VideoFrame, component: int) -> NDArray[np.uint8]:
     if stored.bits == 8:
         return levels
     opaque = (1 << stored.bits) - 1
-    return np.rint(np.arange(opaque + 1) * (255 / opaque)).astype(np.uint8).take(levels, mode="clip")
+    table: NDArray[np.uint8] = np.rint(np.arange(opaque + 1) * (255 / opaque)).astype(np.uint8)
+    return table.take(levels, mode="clip")

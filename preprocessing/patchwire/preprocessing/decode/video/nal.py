@@ -234,7 +234,7 @@ class Hevc(NalInspector):
 
     def _read_record(self, record: memoryview) -> list[memoryview]:
         self._length_bytes = (record[21] & 3) + 1
-        units, rest = [], record[23:]
+        units, rest = list[memoryview](), record[23:]
         for _ in range(record[22]):
             listed, rest = _listed_units(rest[3:], int.from_bytes(rest[1:3]))
             units = few(units + listed)
