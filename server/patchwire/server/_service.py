@@ -185,12 +185,12 @@ class Service:
             message = with_content(message, content.data)
         # In the client's segment, the client could change what others are then given.
         outputs = reply.outputs(is_private=True, media=in_segment)
-        return Job(self._cpu, Kind.PROCESS, message, content.uploads, outputs)
+        return Job(self._cpu, Kind.PROCESS, message, content.uploads, outputs, call.input_bytes)
 
     async def _plan(self, call: Call, held: ExitStack) -> bytes:
         self._spell_out_preset(request := call.request)
         await self._receive(self._upload_sizes(call, request.media), call)
-        job = Job(self._cpu, Kind.PLAN, request.SerializeToString(), call.content.uploads)
+        job = Job(self._cpu, Kind.PLAN, request.SerializeToString(), call.content.uploads, (), call.input_bytes)
         return await held.enter_context(job).next_reply()
 
     async def _sample(self, call: Call, held: ExitStack) -> None:
@@ -222,6 +222,7 @@ class Service:
                 raise InvalidArgument(_WRONG_CALL[field], "INVALID_UPLOAD")
             size = each.upload_bytes or each.segment_bytes or len(each.data)
             self._limits.check_input(each.name or "the media", size)
+            call.input_bytes += size
         return [each.upload_bytes for each in media if each.HasField("upload_bytes")]
 
     async def _receive(self, sizes: list[int], call: Call, digest: Digest | None = None) -> None:
@@ -233,7 +234,7 @@ class Service:
         """Runs the call's job, and sends each batch as it comes."""
         reply = held.enter_context(self._replies.open(call))
         outputs = reply.outputs(is_private=False)
-        job = Job(scheduler, kind, call.request.SerializeToString(), call.content.uploads, outputs)
+        job = Job(scheduler, kind, call.request.SerializeToString(), call.content.uploads, outputs, call.input_bytes)
         held.enter_context(job)
         is_last = False
         while not is_last:

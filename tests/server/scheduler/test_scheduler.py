@@ -558,6 +558,29 @@ async def test_a_worker_that_ignores_a_cancel_is_replaced():
 
 
 @simulated
+async def test_a_worker_that_is_short_of_cpu_gets_longer_to_hear_a_cancel():
+    async with started() as rig:
+        (worker,), alive = rig.workers, []
+        worker.hears_cancels = False
+        await rig.submit("cancelled")
+        await rig.cancel("cancelled")
+        for _ in range(3):
+            worker.cpu += 0.1
+            await asyncio.sleep(0.51)
+            alive.append(not worker.is_gone)
+        assert alive == [True, True, False]
+
+
+@simulated
+async def test_a_small_file_passes_a_large_one_that_has_not_been_planned():
+    async with started() as rig:
+        await rig.submit("running", "large", input_bytes=30_000_000)
+        await rig.submit("small", input_bytes=30_000)
+        await rig.finish("running")
+        assert rig.running == ["small"]
+
+
+@simulated
 async def test_a_worker_is_killed_only_once_its_heartbeats_stop():
     async with started() as rig:
         await rig.submit("job")

@@ -99,7 +99,7 @@ class Lease:
 
     request_bytes: int
     cost: Cost = _FREE
-    arrived: float = field(default_factory=time.monotonic)
+    arrived: float = 0.0
     state: State = State.NEW
     held: Cost = _FREE
     worker: Worker | None = None

@@ -13,6 +13,8 @@ from patchwire.server.scheduler._scheduler import Scheduler
 from patchwire.server.worker.link import ALLOWANCE, CORES, COST, Kind
 from patchwire.wire import error_from_status
 
+_YIELDING_BYTES_A_SECOND, _MAX_YIELDING_SECONDS = 2e6, 2.0
+
 
 class Job:
     """Leaving its `with` frees what it holds, and before the last reply cancels it.
@@ -27,8 +29,11 @@ class Job:
         request: bytes,
         uploads: Sequence[int] = (),
         outputs: Sequence[tuple[int, int]] = (),
+        input_bytes: int = 0,
     ) -> None:
-        self._scheduler, self._queue, self._lease = scheduler, scheduler.queue, Lease(len(request))
+        # Until it is planned, the size of its media is all that tells of its cost.
+        arrived = time.monotonic() + min(input_bytes / _YIELDING_BYTES_A_SECOND, _MAX_YIELDING_SECONDS)
+        self._scheduler, self._queue, self._lease = scheduler, scheduler.queue, Lease(len(request), arrived=arrived)
         self._message = kind, request, [each[0] for each in outputs], [*(each[1] for each in outputs), *uploads]
         # An upload was admitted before its bytes were read, and they are not to be sent in vain.
         self._may_refuse = not uploads

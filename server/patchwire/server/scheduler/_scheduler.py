@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Self
 
 from patchwire.server.scheduler._admission import Lane, Lease, MemoryBudget, Queue, State, Worker
@@ -14,6 +15,7 @@ _log = logging.getLogger(__name__)
 
 _CANCEL_GRACE_SECONDS = 0.5
 """A worker inside a long library call cannot hear a cancel. After this it is killed."""
+_MIN_RUNNING_SECONDS = 0.005
 _RETRY_START_SECONDS = 1.0
 _CROWDED_SECONDS = 0.21
 _LONG_CROWDED_SECONDS = 2.0
@@ -72,12 +74,18 @@ class Scheduler:
         self._tasks.start(self._wait_until_stopped(lease, lease.worker))
 
     async def _wait_until_stopped(self, lease: Lease, worker: Worker) -> None:
-        try:
-            async with asyncio.timeout(_CANCEL_GRACE_SECONDS):
-                while (message := await worker.inbox.get()) and message[0] not in (Kind.LAST, Kind.ERROR):
-                    pass
-        except TimeoutError:
-            worker.kill()
+        first = last = worker.cpu_seconds() or 0.0
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CANCEL_GRACE_SECONDS):
+                    while (message := await worker.inbox.get()) and message[0] not in (Kind.LAST, Kind.ERROR):
+                        pass
+                break
+            before, last = last, worker.cpu_seconds() or 0.0
+            # One that is only short of CPU gets longer, since its replacement would take still more of that.
+            if last - before < _MIN_RUNNING_SECONDS or last - first > _CANCEL_GRACE_SECONDS / 2:
+                worker.kill()
+                break
         self.queue.advance(lease, State.DONE)
 
     def _watch(self) -> None:

@@ -48,6 +48,8 @@ class Call(ABC):
     content: Content
     content_bytes = metadata_bytes = 0
     """What the request's media takes in memory, and what the rest of it does."""
+    input_bytes = 0
+    """The length of its media, whichever way that comes."""
     request_id = ""
     is_cached = False
     media_field = "data"
