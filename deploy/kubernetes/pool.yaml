@@ -54,7 +54,8 @@ spec:
             - {name: spool, mountPath: /tmp}
       volumes:
         - {name: token, secret: {secretName: patchwire}}
-        - {name: spool, emptyDir: {sizeLimit: 20Gi}}
+        # A sizeLimit would not see spooled uploads, which have no name. PATCHWIRE_MAX_SPOOL_BYTES bounds them, at 16Gi.
+        - {name: spool, emptyDir: {}}
 ---
 # Headless, so that its name gives every pod's address and the SDK balances call by call.
 apiVersion: v1

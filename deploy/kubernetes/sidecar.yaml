@@ -46,4 +46,5 @@ spec:
             - {name: socket, mountPath: /run/patchwire}
       volumes:
         - {name: socket, emptyDir: {}}
-        - {name: spool, emptyDir: {sizeLimit: 20Gi}}
+        # A sizeLimit would not see spooled uploads, which have no name. PATCHWIRE_MAX_SPOOL_BYTES bounds them, at 16Gi.
+        - {name: spool, emptyDir: {}}

@@ -58,7 +58,8 @@ spec:
             - {name: shm, mountPath: /dev/shm}
       volumes:
         - {name: socket, emptyDir: {}}
-        - {name: spool, emptyDir: {sizeLimit: 20Gi}}
+        # A sizeLimit would not see spooled uploads, which have no name. PATCHWIRE_MAX_SPOOL_BYTES bounds them, at 16Gi.
+        - {name: spool, emptyDir: {}}
         - {name: shm, emptyDir: {medium: Memory, sizeLimit: 8Gi}}
 ---
 apiVersion: v1
