@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire.errors import PatchwireError
 from patchwire.internal import arrays, extras
 from patchwire.plan import Box, Size, TensorSpec
 
 if TYPE_CHECKING:
     import torch
 
-__all__ = ["Plan", "Result", "ServerInfo", "TensorSpec"]
+__all__ = ["BatchResult", "Plan", "Result", "ServerInfo", "TensorSpec"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -152,6 +153,31 @@ class Result(Mapping[str, NDArray[Any]]):
             tensor = arrays.as_torch(stored, spec.dtype).to(device).expand(spec.shape)
             tensors[name] = tensor.contiguous() if contiguous else tensor
         return tensors
+
+
+Outcome = Result | PatchwireError
+
+
+class BatchResult(Result):
+    """The joined tensors of `process_batch`. Its plan has their shapes, and otherwise describes the first item.
+
+    Attributes:
+        outcomes: By each item's index, in order, its own Result, whose plan has its seed and box, or its error.
+    """
+
+    def __init__(self, stored: Mapping[str, NDArray[Any]], outcomes: Mapping[int, Outcome], **rest: Any) -> None:
+        super().__init__(stored, **rest)
+        self.outcomes = dict(sorted(outcomes.items()))
+
+    @property
+    def indices(self) -> list[int]:
+        """Those of the items that the tensors hold. Take the labels with them."""
+        return [index for index, outcome in self.outcomes.items() if isinstance(outcome, Result)]
+
+    @property
+    def errors(self) -> dict[int, PatchwireError]:
+        """Those of the items that were skipped, by index."""
+        return {index: outcome for index, outcome in self.outcomes.items() if not isinstance(outcome, Result)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

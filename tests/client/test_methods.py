@@ -9,11 +9,18 @@ import psutil
 import pytest
 
 from patchwire.client import AsyncClient, Client
-from patchwire.results import Plan, Result, ServerInfo
+from patchwire.results import BatchResult, Plan, Result, ServerInfo
 from tests.support.calls import PIXELS
 
-UNARY = {"process": Result, "plan": Plan, "sample": Result, "reduce": Result, "info": ServerInfo}
-STREAMING = ["stream", "reduce_stream"]
+UNARY = {
+    "process": Result,
+    "process_batch": BatchResult,
+    "plan": Plan,
+    "sample": Result,
+    "reduce": Result,
+    "info": ServerInfo,
+}
+STREAMING = ["stream", "process_windows", "reduce_stream"]
 
 
 def public_names(kind):

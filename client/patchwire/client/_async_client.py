@@ -14,11 +14,11 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from patchwire import prompts
 from patchwire.client._client import BaseClient, Client, Prepared, Results, present_as
-from patchwire.client._many import PROMPT_WINDOW, Many, Outcome, or_raise
+from patchwire.client._many import PROMPT_WINDOW, Many, or_raise
 from patchwire.client.transport import Call
 from patchwire.internal.inputs import Media
 from patchwire.recipes import RecipeLike
-from patchwire.results import Result
+from patchwire.results import Outcome, Result
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
@@ -68,6 +68,8 @@ class AsyncClient(BaseClient):
     """Client's calls as coroutines and async generators. Cancelling a task cancels its call."""
 
     process = _coroutine(Client.process)
+    process_batch = _coroutine(Client.process_batch)
+    process_windows = _async_generator(Client.process_windows)
     stream = _async_generator(Client.stream)
     plan = _coroutine(Client.plan)
     sample = _coroutine(Client.sample)

@@ -11,9 +11,10 @@ from dataclasses import dataclass, fields
 from functools import partial, update_wrapper
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, get_args
 
-from patchwire import prompts, recipes
+from patchwire import batches, prompts, recipes
 from patchwire.client import _in_process
-from patchwire.client._many import PROMPT_WINDOW, Many, Outcome, or_raise
+from patchwire.client._batch import Batch
+from patchwire.client._many import PROMPT_WINDOW, Many, or_raise
 from patchwire.client._private_server import PrivateServer, is_being_hashed
 from patchwire.client._reduction import Reduction, Video
 from patchwire.client.transport import (
@@ -26,8 +27,9 @@ from patchwire.client.transport import (
     closed_error,
     connect,
     split_addresses,
+    too_old,
 )
-from patchwire.errors import FailedPrecondition, InvalidArgument
+from patchwire.errors import InvalidArgument
 from patchwire.internal import checks
 from patchwire.internal.credentials import checked_token
 from patchwire.internal.inputs import Media, Payload, open_media, open_sample
@@ -35,7 +37,7 @@ from patchwire.media import FloatRange
 from patchwire.recipes import Decode, FrameSampling, Recipe, RecipeLike, Resampler
 from patchwire.recipes.augmentation import RandomCropping
 from patchwire.recipes.pairs import Buckets, checked_text, pair_recipe
-from patchwire.results import Plan, Result, ServerInfo
+from patchwire.results import BatchResult, Outcome, Plan, Result, ServerInfo
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import info_from_message, plan_from_message
 from patchwire.wire.recipes import pair_recipe_to_message, recipe_from_message, shared_recipe_message
@@ -149,7 +151,7 @@ class BaseClient:
         except InvalidArgument as error:
             # The first release, of a processor, and of a recipe whose random crop it has passed over.
             if str(error).startswith(("the recipe has no layout", "crop is ", "resize is None")) and error.request_id:
-                raise _too_old(error.request_id) from None
+                raise too_old(error.request_id) from None
             raise
 
     def _stays_in_process(self, items: Sequence[object]) -> bool:
@@ -205,13 +207,8 @@ os.register_at_fork(after_in_child=_after_fork)
 def _followed(recipe: Recipe, result: Result) -> Result:
     """A server passes over the fields that it does not know, and its fingerprint then differs."""
     if result.fingerprint != recipe.fingerprint:
-        raise _too_old(result.request_id)
+        raise too_old(result.request_id)
     return result
-
-
-def _too_old(request_id: str) -> FailedPrecondition:
-    message = "the server is older than this SDK, and lacks a part of the recipe: upgrade the server"
-    return FailedPrecondition(message, "SERVER_TOO_OLD", request_id)
 
 
 def _common_fields(recipe: Recipe, seed: int | None, call: Call) -> dict[str, Any]:
@@ -281,6 +278,62 @@ class Client(BaseClient):
         """The tensors that `recipe` makes of an image or a video."""
         return Prepared(Call(timeout, request_id), partial(self._process, recipe, seed, media))
 
+    @_rpc
+    def process_batch(
+        self,
+        items: Sequence[Media],
+        recipe: RecipeLike,
+        seed: batches.Seeds = None,
+        *,
+        on_error: batches.OnError = "raise",
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Prepared[BatchResult]:
+        """Many images or videos as one batch, joined on the first axis and padded as the model's processor does.
+
+        Args:
+            items: A list of media. One that is there several times in a row is uploaded and indexed once.
+            seed: Item `i` is drawn with `recipes.item_seed(seed, i)`. A list gives each item its own seed.
+            on_error: With "skip", a bad item is left out, and is in the result's `errors`.
+
+        Raises:
+            InvalidArgument: For the first bad item, with its index, or for items that cannot be joined.
+        """
+
+        def run(call: Call) -> BatchResult:
+            servers, resolved = self._servers, self._resolve(recipe, call)
+            each, one_seed = batches.items_of(items, resolved, seed)
+            return Batch(each, resolved, batches.skips(on_error)).joined(servers, call, one_seed)
+
+        return Prepared(Call(timeout, request_id), run)
+
+    @_streaming_rpc
+    def process_windows(
+        self,
+        media: Media,
+        recipe: RecipeLike,
+        windows: Sequence[batches.Window],
+        *,
+        seed: batches.Seeds = None,
+        timeout: float | None = None,
+        request_id: str | None = None,
+    ) -> Prepared[Results]:
+        """Yields a Result for each window of a video, from one upload and one index.
+
+        Args:
+            windows: Each is `(start_seconds, end_seconds)` for the recipe's sampling, or a FrameSampling in its place.
+            seed: As for `process_batch`.
+
+        Raises:
+            InvalidArgument: At the first bad window, with its index.
+        """
+
+        def run(call: Call) -> Results:
+            servers, resolved = self._servers, self._resolve(recipe, call)
+            yield from Batch(batches.windows_of(media, windows, resolved, seed), resolved).each(servers, call)
+
+        return Prepared(Call(timeout, request_id), run)
+
     def process_many(
         self,
         items: Iterable[Media],
@@ -330,9 +383,9 @@ class Client(BaseClient):
             servers, resolved, frames = self._servers, self._resolve(recipe, call), checks.batch_frames(batch_frames)
             with (
                 open_media(media) as source,
-                closing(servers.stream(self._process_request(source, resolved, seed, frames, call), call)) as batches,
+                closing(servers.stream(self._process_request(source, resolved, seed, frames, call), call)) as results,
             ):
-                yield from (_followed(resolved, batch) for batch in batches)
+                yield from (_followed(resolved, batch) for batch in results)
 
         return Prepared(Call(timeout, request_id), run)
 
@@ -354,7 +407,7 @@ class Client(BaseClient):
             with open_media(media) as source:
                 plan = plan_from_message(servers.message(Request("Plan", message, {"media": source}), call).plan)
             if plan.fingerprint != resolved.fingerprint:
-                raise _too_old(call.request_id or "")
+                raise too_old(call.request_id or "")
             return plan
 
         return Prepared(Call(timeout, request_id), run)

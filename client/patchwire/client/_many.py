@@ -7,9 +7,7 @@ from concurrent.futures import Executor, Future
 from patchwire.client.transport import Call
 from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Media
-from patchwire.results import Result
-
-Outcome = Result | PatchwireError
+from patchwire.results import Outcome, Result
 
 PROMPT_WINDOW = 16
 """How many of a prompt's pictures are in flight at once."""

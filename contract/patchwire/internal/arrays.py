@@ -84,6 +84,8 @@ def joined(parts: Sequence[NDArray[Any]], axis: int = 0, padding: float | None =
         shapes = " and ".join(map(str, [*dict.fromkeys(part.shape for part in parts)][:2]))
         message = f"the pictures differ in size ({shapes}), and this recipe does not pad them: pass them alone"
         raise InvalidArgument(message, "INVALID_BATCH")
+    if axis == 0 and is_even and (block := _block_of(parts)) is not None:
+        return block.reshape(shape)
     if is_even:
         repeated = [at for at in others if shape[at] > 1 and not any(part.strides[at] for part in parts)]
         once = tuple(slice(1 if at in repeated else None) for at in range(first.ndim))
@@ -95,6 +97,19 @@ def joined(parts: Sequence[NDArray[Any]], axis: int = 0, padding: float | None =
         box[axis] = slice(start, start := start + part.shape[axis])
         whole[tuple(box)] = part
     return whole
+
+
+def _block_of(parts: Sequence[NDArray[Any]]) -> NDArray[Any] | None:
+    """The memory that they fill, if they lie in order in one array."""
+    base, dtype = parts[0].base, parts[0].dtype
+    if not isinstance(base, np.ndarray) or not base.flags.c_contiguous or not base.size:
+        return None
+    origin = end = base.ctypes.data
+    for part in parts:
+        if part.base is not base or part.dtype != dtype or not part.flags.c_contiguous or part.ctypes.data != end:
+            return None
+        end += part.nbytes
+    return base.reshape(-1).view(np.uint8)[: end - origin].view(dtype)
 
 
 def owns_storage(tensor: Tensor) -> bool:

@@ -57,6 +57,16 @@ def error_from_status(status: status_pb2.Status) -> errors.PatchwireError:
     return error
 
 
+def failed_item(index: int, error: errors.PatchwireError) -> pb.ItemOutcome:
+    message = error_to_status(error).message
+    return pb.ItemOutcome(index=index, error_code=error.code, error_reason=error.reason, error_message=message)
+
+
+def error_of_item(item: pb.ItemOutcome, request_id: str) -> errors.PatchwireError:
+    kind: type[errors.PatchwireError] = _CLASSES.get(item.error_code, errors.PatchwireError)
+    return kind(item.error_message, item.error_reason, request_id)
+
+
 def present(message: Message) -> dict[str, Any]:
     """The fields that were sent, so that the others take the defaults of the class they build."""
     return {field.name: value for field, value in message.ListFields()}
@@ -152,6 +162,8 @@ def _plan(message: pb.Plan) -> Plan:
 
 def sent_tensors(header: pb.Header) -> list[TensorSpec]:
     """What travels after this header, in order."""
+    if header.items and not header.HasField("plan"):
+        return [tensor for item in header.items for tensor in sent_tensors(item.header)]
     tensors = [header.pixels, *header.plan.tensors[1:]] if header.HasField("pixels") else header.plan.tensors
     instead = {layout.sent.name: layout.sent for layout in header.layouts}
     return [tensor_from_message(instead.get(tensor.name, tensor)) for tensor in tensors]

@@ -45,7 +45,9 @@ def recipe_from_message(message: recipe_pb2.Recipe) -> recipes.Recipe:
     return _recipe(message, is_for_video=False)
 
 
-def requested_recipe(request: preprocessing_pb2.ProcessRequest | preprocessing_pb2.PlanRequest) -> recipes.Recipe:
+def requested_recipe(
+    request: preprocessing_pb2.ProcessRequest | preprocessing_pb2.PlanRequest | preprocessing_pb2.Batch,
+) -> recipes.Recipe:
     if request.HasField("recipe"):
         message = request.recipe.SerializeToString()
         return (_kept if len(message) <= MAX_SMALL_BYTES else _parsed)(message)
@@ -66,6 +68,15 @@ def _parsed(message: bytes) -> recipes.Recipe:
 _kept = lru_cache(maxsize=32)(_parsed)
 
 
+def sampling_to_message(sampling: recipes.FrameSampling) -> recipe_pb2.FrameSampling:
+    return recipe_pb2.FrameSampling(**_fields(sampling))
+
+
+def sampling_from_message(message: recipe_pb2.FrameSampling) -> recipes.FrameSampling:
+    sampling: recipes.FrameSampling = _part(recipes.FrameSampling, message)
+    return sampling
+
+
 def pair_recipe_to_message(recipe: recipes.Recipe) -> preprocessing_pb2.SampleRequest:
     message = shared_recipe_message(recipe)
     return preprocessing_pb2.SampleRequest(
@@ -82,7 +93,7 @@ def pair_recipe_to_message(recipe: recipes.Recipe) -> preprocessing_pb2.SampleRe
 def pair_recipe_from_message(message: preprocessing_pb2.SampleRequest) -> recipes.Recipe:
     cropping = message.WhichOneof("resizing")
     return pair_recipe(
-        _part(recipes.FrameSampling, message.sampling) if message.HasField("sampling") else None,
+        sampling_from_message(message.sampling) if message.HasField("sampling") else None,
         [*map(size_from_message, message.buckets)] or None,
         message.resampler or "pillow",  # type: ignore[arg-type]
         _part(recipes.Decode, message.decode),

@@ -2,25 +2,38 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire import batches
 from patchwire.errors import PatchwireError
 from patchwire.internal import buffers
-from patchwire.results import Result, TensorSpec
+from patchwire.results import BatchResult, Outcome, Result, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.messages import plan_from_message, sent_tensors
+from patchwire.wire.messages import error_of_item, plan_from_message, sent_tensors
 from patchwire.wire.transport import Segment, decode_chunk
 
 Response = (
-    pb.ProcessResponse | pb.ProcessUploadResponse | pb.SampleResponse | pb.SampleUploadResponse | pb.ReduceResponse
+    pb.ProcessResponse
+    | pb.ProcessUploadResponse
+    | pb.SampleResponse
+    | pb.SampleUploadResponse
+    | pb.ReduceResponse
+    | pb.ProcessBatchResponse
 )
 _DTYPES = ("bool", "uint8", "int32", "int64", "bfloat16", "float16", "float32", "float64")
-LayOut = Callable[[pb.Layout, NDArray[np.uint8], TensorSpec], NDArray[Any]]
-"""Makes a tensor, in memory of its own, from the views that were sent in its place."""
+LayOut = Callable[[pb.Layout, NDArray[np.uint8], TensorSpec, NDArray[Any]], None]
+"""Fills a tensor from the views that were sent in its place."""
+Allocate = Callable[[int, TensorSpec], NDArray[Any]]
+"""Gives the memory for a tensor of the batch's item with that index."""
+
+
+def _on_heap(spec: TensorSpec) -> NDArray[Any]:
+    return buffers.empty(spec.stored_shape, spec.stored_dtype)
 
 
 def read_results(responses: Iterable[Response]) -> Iterator[Result]:
@@ -34,9 +47,12 @@ def parse_response(message: bytes) -> pb.ProcessResponse | memoryview:
 
 
 def assemble(
-    responses: Iterable[Response | memoryview], segment: Segment | None, lay_out: LayOut | None = None
+    responses: Iterable[Response | memoryview],
+    segment: Segment | None,
+    lay_out: LayOut | None = None,
+    allocate: Allocate | None = None,
 ) -> Iterator[Result]:
-    batch = None
+    batch: _Batch | _Part | None = None
     for response in responses:
         if isinstance(response, memoryview):
             _started(batch).add(response)
@@ -45,7 +61,10 @@ def assemble(
             if batch is not None:
                 raise malformed("has a header inside a batch")
             try:
-                batch = _Batch(response.header, segment)
+                if (header := response.header).items and not header.HasField("plan"):
+                    batch = _Part(header, segment, allocate)
+                else:
+                    batch = _Batch(header, header.shared_memory_offsets, segment)
             except (ValueError, OverflowError, MemoryError) as error:
                 raise malformed(f"has a header that cannot be used ({error})") from None
         if chunk := response.chunk:
@@ -69,38 +88,45 @@ def malformed(fault: str) -> PatchwireError:
 
 
 class _Batch:
-    def __init__(self, header: pb.Header, segment: Segment | None) -> None:
-        self._header = header
+    def __init__(
+        self,
+        header: pb.Header,
+        offsets: Sequence[int],
+        segment: Segment | None,
+        empty: Callable[[TensorSpec], NDArray[Any]] = _on_heap,
+    ) -> None:
+        self._header, self._empty, self._is_shared = header, empty, bool(offsets)
         self._plan = plan_from_message(header.plan)
-        tensors, offsets = sent_tensors(header), header.shared_memory_offsets
+        tensors, laid_out = sent_tensors(header), {layout.sent.name for layout in header.layouts}
         for tensor in (*tensors, *self._plan.tensors):
             axes = zip(tensor.stored_shape, tensor.shape, strict=True)
             if tensor.dtype not in _DTYPES or not all(stored in (1, length) for stored, length in axes):
                 raise ValueError(f"{tensor.name!r} is {tensor.dtype!r} {list(tensor.shape)}")
         self._stored: dict[str, NDArray[Any]] = {}
-        self._unfilled: deque[NDArray[np.uint8]] = deque()
+        self.unfilled: deque[NDArray[np.uint8]] = deque()
         if not offsets:
-            self._stored = {each.name: buffers.empty(each.stored_shape, each.stored_dtype) for each in tensors}
-            self._unfilled.extend(array.reshape(-1).view(np.uint8) for array in self._stored.values() if array.size)
+            self._stored = {each.name: (_on_heap if each.name in laid_out else empty)(each) for each in tensors}
+            self.unfilled.extend(array.reshape(-1).view(np.uint8) for array in self._stored.values() if array.size)
             return
         if segment is None:
             raise malformed("points into shared memory that was not offered")
-        laid_out = {layout.sent.name for layout in header.layouts}
         for offset, tensor in zip(offsets, tensors, strict=True):
             shared = np.ndarray(tensor.stored_shape, tensor.stored_dtype, segment.view(offset, tensor.stored_bytes))
-            # Views are read once, by `finish`, and so need no copy.
-            self._stored[tensor.name] = shared if tensor.name in laid_out else _copy(shared)
+            self._stored[tensor.name] = shared
+            if tensor.name not in laid_out:  # Views are read once, by `finish`, and so need no copy.
+                self._stored[tensor.name] = own = empty(tensor)
+                own[...] = shared
 
     def add(self, chunk: bytes | memoryview) -> None:
-        if not self._unfilled or len(chunk) > len(self._unfilled[0]):
+        if not self.unfilled or len(chunk) > len(self.unfilled[0]):
             raise malformed("has more bytes than its header announced")
-        target = self._unfilled.popleft()
+        target = self.unfilled.popleft()
         target[: len(chunk)] = np.frombuffer(chunk, np.uint8)
         if len(chunk) < len(target):
-            self._unfilled.appendleft(target[len(chunk) :])
+            self.unfilled.appendleft(target[len(chunk) :])
 
     def finish(self, trailer: pb.Trailer, lay_out: LayOut | None) -> Result:
-        if self._unfilled:
+        if self.unfilled:
             raise malformed("has fewer bytes than its header announced")
         stored = self._stored
         timings = dict(trailer.timings)
@@ -111,7 +137,8 @@ class _Batch:
             for layout in self._header.layouts:
                 name = layout.sent.name
                 try:
-                    stored[name] = lay_out(layout, stored[name], specs[name])
+                    sent, stored[name] = stored[name], self._empty(specs[name])
+                    lay_out(layout, sent, specs[name], stored[name])
                 except (ValueError, LookupError, ArithmeticError) as error:
                     raise malformed(f"has a layout that cannot be used ({error})") from None
             timings["layout_seconds"] = time.perf_counter() - start
@@ -119,20 +146,47 @@ class _Batch:
             stored,
             plan=self._plan,
             timings=dict(sorted(timings.items())),
-            transport="shared_memory" if self._header.shared_memory_offsets else "stream",
+            transport="shared_memory" if self._is_shared else "stream",
             request_id=self._header.request_id,
             text=self._header.text,
             cached=trailer.cached,
         )
 
 
-def _copy(shared: NDArray[Any]) -> NDArray[Any]:
-    own = buffers.empty(shared.shape, shared.dtype)
-    own[...] = shared
-    return own
+class _Part:
+    """Some items of a ProcessBatch call. They come out as the `outcomes` of a result with no tensors."""
+
+    def __init__(self, header: pb.Header, segment: Segment | None, allocate: Allocate | None) -> None:
+        self._header, offsets = header, deque(header.shared_memory_offsets)
+        self._transport = "stream" if segment is None else "shared_memory"
+        self._batches: dict[int, _Batch] = {}
+        for item in header.items:
+            if item.HasField("header"):
+                item.header.request_id, count = header.request_id, len(item.header.plan.tensors)
+                own = [offsets.popleft() for _ in range(min(count, len(offsets)))]
+                empty = partial(allocate, item.index) if allocate else _on_heap
+                self._batches[item.index] = _Batch(item.header, own, segment, empty)
+        self._unfilled = deque(batch for batch in self._batches.values() if batch.unfilled)
+
+    def add(self, chunk: bytes | memoryview) -> None:
+        if not self._unfilled:
+            raise malformed("has more bytes than its header announced")
+        self._unfilled[0].add(chunk)
+        if not self._unfilled[0].unfilled:
+            self._unfilled.popleft()
+
+    def finish(self, trailer: pb.Trailer, lay_out: LayOut | None) -> Result:
+        count, request_id = len(self._batches) or 1, self._header.request_id
+        share = pb.Trailer(timings={stage: seconds / count for stage, seconds in trailer.timings.items()})
+        outcomes: dict[int, Outcome] = {}
+        for item in self._header.items:
+            batch = self._batches.get(item.index)
+            outcomes[item.index] = batch.finish(share, lay_out) if batch else error_of_item(item, request_id)
+        plan = batches.no_plan()
+        return BatchResult({}, outcomes, plan=plan, timings={}, transport=self._transport, request_id=request_id)
 
 
-def _started(batch: _Batch | None) -> _Batch:
+def _started(batch: _Batch | _Part | None) -> _Batch | _Part:
     if batch is None:
         raise malformed("has data before its header")
     return batch

@@ -8,12 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TYPE_CHECKING
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal import buffers
 from patchwire.plan import Plan, Size, Tensors, TensorSpec
 from patchwire.recipes import FrameSampling, Recipe
 from patchwire.recipes.recipe import draws_a_seed
+
+if TYPE_CHECKING:
+    from patchwire.preprocessing.decode.source import Clip
 
 MAX_THREADS = 64
 _BAND_BYTES = 1 << 20
@@ -172,6 +176,8 @@ class Job(Work):
     limits: Limits = field(default_factory=Limits)
     route: Callable[[Plan, bool], Plan] = lambda plan, has_planes: plan
     """The transport's say in which plan is run, such as one of raw views for the caller to lay out."""
+    video: "Clip | None" = None
+    """Set once it is opened. Another job for the same media and decode may start with it, and so with its index."""
     fingerprint: str = field(init=False)
     """That of the recipe which was asked for, whichever part of it is followed."""
 

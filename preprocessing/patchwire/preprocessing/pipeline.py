@@ -110,8 +110,9 @@ def draft(still: Still, planned: Plan) -> None:
 def _open(payload: Payload, job: Job) -> Still | Clip:
     recipe = job.recipe
     advice = None if recipes.takes_video(recipe) else f"pass one frame, or {recipe.layout.instead_of_video}"
-    media = open_source(payload, job, advice)
-    if isinstance(media, Clip) and recipe.video is not None:
+    media = job.video or open_source(payload, job, advice)
+    if isinstance(media, Clip):
+        job.video = media
         job.follow(recipes.for_video(recipe))
     return media
 

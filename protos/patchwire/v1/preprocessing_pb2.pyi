@@ -84,21 +84,89 @@ class ProcessUploadResponse(_message.Message):
     trailer: Trailer
     def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
 
+class Batch(_message.Message):
+    __slots__ = ("media", "preset", "recipe", "seed", "request_id", "items", "shared_memory", "skip_errors", "accept_parts", "accept_views")
+    MEDIA_FIELD_NUMBER: _ClassVar[int]
+    PRESET_FIELD_NUMBER: _ClassVar[int]
+    RECIPE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    SKIP_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_PARTS_FIELD_NUMBER: _ClassVar[int]
+    ACCEPT_VIEWS_FIELD_NUMBER: _ClassVar[int]
+    media: _containers.RepeatedCompositeFieldContainer[Media]
+    preset: str
+    recipe: _recipe_pb2.Recipe
+    seed: int
+    request_id: str
+    items: _containers.RepeatedCompositeFieldContainer[BatchItem]
+    shared_memory: SharedMemory
+    skip_errors: bool
+    accept_parts: bool
+    accept_views: bool
+    def __init__(self, media: _Optional[_Iterable[_Union[Media, _Mapping]]] = ..., preset: _Optional[str] = ..., recipe: _Optional[_Union[_recipe_pb2.Recipe, _Mapping]] = ..., seed: _Optional[int] = ..., request_id: _Optional[str] = ..., items: _Optional[_Iterable[_Union[BatchItem, _Mapping]]] = ..., shared_memory: _Optional[_Union[SharedMemory, _Mapping]] = ..., skip_errors: bool = ..., accept_parts: bool = ..., accept_views: bool = ...) -> None: ...
+
+class BatchItem(_message.Message):
+    __slots__ = ("media", "seed", "sampling")
+    MEDIA_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLING_FIELD_NUMBER: _ClassVar[int]
+    media: int
+    seed: int
+    sampling: _recipe_pb2.FrameSampling
+    def __init__(self, media: _Optional[int] = ..., seed: _Optional[int] = ..., sampling: _Optional[_Union[_recipe_pb2.FrameSampling, _Mapping]] = ...) -> None: ...
+
+class ProcessBatchRequest(_message.Message):
+    __slots__ = ("request", "chunk")
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    request: Batch
+    chunk: bytes
+    def __init__(self, request: _Optional[_Union[Batch, _Mapping]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+
+class ProcessBatchResponse(_message.Message):
+    __slots__ = ("header", "chunk", "trailer")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TRAILER_FIELD_NUMBER: _ClassVar[int]
+    header: Header
+    chunk: bytes
+    trailer: Trailer
+    def __init__(self, header: _Optional[_Union[Header, _Mapping]] = ..., chunk: _Optional[bytes] = ..., trailer: _Optional[_Union[Trailer, _Mapping]] = ...) -> None: ...
+
+class ItemOutcome(_message.Message):
+    __slots__ = ("index", "header", "error_code", "error_reason", "error_message")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    ERROR_CODE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_REASON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    header: Header
+    error_code: str
+    error_reason: str
+    error_message: str
+    def __init__(self, index: _Optional[int] = ..., header: _Optional[_Union[Header, _Mapping]] = ..., error_code: _Optional[str] = ..., error_reason: _Optional[str] = ..., error_message: _Optional[str] = ...) -> None: ...
+
 class Header(_message.Message):
-    __slots__ = ("plan", "request_id", "shared_memory_offsets", "text", "pixels", "layouts")
+    __slots__ = ("plan", "request_id", "shared_memory_offsets", "text", "pixels", "layouts", "items")
     PLAN_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SHARED_MEMORY_OFFSETS_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PIXELS_FIELD_NUMBER: _ClassVar[int]
     LAYOUTS_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
     plan: Plan
     request_id: str
     shared_memory_offsets: _containers.RepeatedScalarFieldContainer[int]
     text: str
     pixels: Tensor
     layouts: _containers.RepeatedCompositeFieldContainer[Layout]
-    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., pixels: _Optional[_Union[Tensor, _Mapping]] = ..., layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ...) -> None: ...
+    items: _containers.RepeatedCompositeFieldContainer[ItemOutcome]
+    def __init__(self, plan: _Optional[_Union[Plan, _Mapping]] = ..., request_id: _Optional[str] = ..., shared_memory_offsets: _Optional[_Iterable[int]] = ..., text: _Optional[str] = ..., pixels: _Optional[_Union[Tensor, _Mapping]] = ..., layouts: _Optional[_Iterable[_Union[Layout, _Mapping]]] = ..., items: _Optional[_Iterable[_Union[ItemOutcome, _Mapping]]] = ...) -> None: ...
 
 class Layout(_message.Message):
     __slots__ = ("sent", "views", "frames", "table", "line", "order", "patch_size", "merge_size", "depth", "canvas", "room")

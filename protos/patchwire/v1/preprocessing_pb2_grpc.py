@@ -49,6 +49,11 @@ class PreprocessingServiceStub(object):
                 request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessUploadRequest.SerializeToString,
                 response_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessUploadResponse.FromString,
                 _registered_method=True)
+        self.ProcessBatch = channel.stream_stream(
+                '/patchwire.v1.PreprocessingService/ProcessBatch',
+                request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessBatchRequest.SerializeToString,
+                response_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessBatchResponse.FromString,
+                _registered_method=True)
         self.Plan = channel.unary_unary(
                 '/patchwire.v1.PreprocessingService/Plan',
                 request_serializer=patchwire_dot_v1_dot_preprocessing__pb2.PlanRequest.SerializeToString,
@@ -98,6 +103,13 @@ class PreprocessingServiceServicer(object):
 
     def ProcessUpload(self, request_iterator, context):
         """The same, for media that follows the request in chunks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProcessBatch(self, request_iterator, context):
+        """Processes many media, or many windows of one, on the idle workers. Media may follow the request in chunks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -157,6 +169,11 @@ def add_PreprocessingServiceServicer_to_server(servicer, server):
                     servicer.ProcessUpload,
                     request_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessUploadRequest.FromString,
                     response_serializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessUploadResponse.SerializeToString,
+            ),
+            'ProcessBatch': grpc.stream_stream_rpc_method_handler(
+                    servicer.ProcessBatch,
+                    request_deserializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessBatchRequest.FromString,
+                    response_serializer=patchwire_dot_v1_dot_preprocessing__pb2.ProcessBatchResponse.SerializeToString,
             ),
             'Plan': grpc.unary_unary_rpc_method_handler(
                     servicer.Plan,
@@ -248,6 +265,33 @@ class PreprocessingService(object):
             '/patchwire.v1.PreprocessingService/ProcessUpload',
             patchwire_dot_v1_dot_preprocessing__pb2.ProcessUploadRequest.SerializeToString,
             patchwire_dot_v1_dot_preprocessing__pb2.ProcessUploadResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProcessBatch(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/patchwire.v1.PreprocessingService/ProcessBatch',
+            patchwire_dot_v1_dot_preprocessing__pb2.ProcessBatchRequest.SerializeToString,
+            patchwire_dot_v1_dot_preprocessing__pb2.ProcessBatchResponse.FromString,
             options,
             channel_credentials,
             insecure,

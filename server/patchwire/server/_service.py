@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 
 from google.rpc import status_pb2
@@ -17,9 +18,10 @@ from patchwire.errors import DeadlineExceeded, InvalidArgument, PatchwireError, 
 from patchwire.internal import checks
 from patchwire.recipes import PRESETS
 from patchwire.server import logs
+from patchwire.server._batches import Joiner, Parts, spell_out_items
 from patchwire.server._cache import Cache, key_of
 from patchwire.server._metrics import Metrics
-from patchwire.server.quotas import RequestMemory, SpoolSpace, lack_of_resources
+from patchwire.server.quotas import JoinedMemory, RequestMemory, SpoolSpace, lack_of_resources
 from patchwire.server.scheduler import Job, Scheduler, State
 from patchwire.server.settings import Settings
 from patchwire.server.transport import (
@@ -63,12 +65,14 @@ class Service:
         max_followers = self._capacity.max_queue + self._cpu.size
         self._cache = Cache(self._capacity.cache_bytes, max_followers, self._cpu.queue.refusal)
         self._requests = RequestMemory(self._capacity.memory_budget // 8, oversize=self._cpu.size + 1)
+        self._joined = JoinedMemory(self._capacity.memory_budget // 8)
         self.spool = SpoolSpace(self._capacity.max_spool_bytes)
         self.metrics = Metrics(schedulers, self._cache, self._requests, self.spool)
         self.metrics.in_flight.set_function(lambda: self.in_flight)
         # Whatever a method puts on its ExitStack is held until the call ends.
         self._methods: dict[str, Callable[[Call, ExitStack], Awaitable[bytes | None]]] = {
             "Process": self._process,
+            "ProcessBatch": self._process_batch,
             "Plan": self._plan,
             "Sample": self._sample,
             "Reduce": self._reduce,
@@ -187,6 +191,20 @@ class Service:
         outputs = reply.outputs(is_private=True, media=in_segment)
         return Job(self._cpu, Kind.PROCESS, message, content.uploads, outputs, call.input_bytes)
 
+    async def _process_batch(self, call: Call, held: ExitStack) -> None:
+        self._spell_out_preset(request := call.request)
+        spell_out_items(request)
+        for index, media in enumerate(request.media):  # This cannot be skipped, since it would have to be read first.
+            self._limits.check_input(f"media {index} of the batch", media.upload_bytes or len(media.data))
+        await self._receive([sum(self._upload_sizes(call, *request.media))], call)
+        reply = held.enter_context(self._replies.open(call))
+        if request.accept_parts:
+            await Parts(call, self._cpu, self._replies, partial(self._send, reply=reply, is_last=False)).run()
+            return
+        joiner = Joiner(request, self._joined, held)
+        await Parts(call, self._cpu, self._replies, joiner.add).run()
+        await self._send(await joiner.joined(), reply, is_last=True)
+
     async def _plan(self, call: Call, held: ExitStack) -> bytes:
         self._spell_out_preset(request := call.request)
         await self._receive(self._upload_sizes(call, request.media), call)
@@ -208,7 +226,7 @@ class Service:
     async def _info(self, call: Call, held: ExitStack) -> bytes:
         return self.describe().SerializeToString()
 
-    def _spell_out_preset(self, request: pb.ProcessRequest | pb.PlanRequest) -> None:
+    def _spell_out_preset(self, request: pb.ProcessRequest | pb.PlanRequest | pb.Batch) -> None:
         """Workers know only the presets that every server has."""
         if request.HasField("preset"):
             name = checks.choice("the preset", request.preset[:200], [*PRESETS, *self._presets], "UNKNOWN_PRESET")

@@ -2,7 +2,8 @@
 
 import errno
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from patchwire.errors import InvalidArgument, ResourceExhausted
 
@@ -59,6 +60,36 @@ class SpoolSpace:
         if self.held_bytes + size_bytes > self._max_bytes:
             fact = f"uploads hold {self.held_bytes:,} bytes, and --max-spool-bytes is {self._max_bytes:,}"
             raise server_full(fact, "SPOOL_FULL")
+
+
+class JoinedMemory:
+    """The batches that the server joins. One that does not fit is refused, since two that waited could deadlock."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.held_bytes, self._max_bytes = 0, max_bytes
+
+    @contextmanager
+    def claim(self) -> Iterator[Callable[[int], None]]:
+        """Gives the function that sets the claim's size."""
+        own_bytes = 0
+
+        def resize(size_bytes: int) -> None:
+            nonlocal own_bytes
+            if size_bytes > self._max_bytes:
+                raise InvalidArgument(
+                    f"joining the batch takes at least {size_bytes:,} bytes, but that may have {self._max_bytes:,}, an "
+                    "eighth of memory_budget: send fewer items, set accept_parts, or raise the server's "
+                    "--memory-budget",
+                    "LIMIT_EXCEEDED",
+                )
+            if self.held_bytes - own_bytes + size_bytes > self._max_bytes:
+                raise server_full("the batches being joined fill their share of --memory-budget")
+            self.held_bytes, own_bytes = self.held_bytes - own_bytes + size_bytes, size_bytes
+
+        try:
+            yield resize
+        finally:
+            self.held_bytes -= own_bytes
 
 
 def require_spare_descriptors(newest: int) -> None:

@@ -7,12 +7,23 @@ from collections.abc import Sequence
 
 from patchwire.client.transport._calls import Call, Request, Server, Servers, fork_gate
 from patchwire.client.transport._direct import DirectCalls
-from patchwire.client.transport._grpc import Channel, closed_error
+from patchwire.client.transport._grpc import Channel, closed_error, too_old
 from patchwire.client.transport._options import Options, Tls, split_addresses
 from patchwire.client.transport._shared_memory import SharedMemory
 from patchwire.client.transport._views import accept_views
 
-__all__ = ["Call", "Options", "Request", "Servers", "Tls", "accept_views", "closed_error", "connect", "split_addresses"]
+__all__ = [
+    "Call",
+    "Options",
+    "Request",
+    "Servers",
+    "Tls",
+    "accept_views",
+    "closed_error",
+    "connect",
+    "split_addresses",
+    "too_old",
+]
 
 
 def connect(addresses: Sequence[str], options: Options) -> Servers:

@@ -19,7 +19,7 @@ from patchwire.errors import Cancelled, DeadlineExceeded, PatchwireError
 from patchwire.internal import checks
 from patchwire.internal.inputs import Payload
 from patchwire.results import Result
-from patchwire.wire.replies import LayOut, only
+from patchwire.wire.replies import Allocate, LayOut, only
 
 if TYPE_CHECKING:
     from patchwire.client.transport._grpc import Channel
@@ -43,7 +43,8 @@ class Request:
     is_batched: bool = False
     lay_out: LayOut | None = None
     chunks: Callable[[], Iterable[bytes | memoryview]] | None = None
-    """For an RPC that uploads something other than media."""
+    """For an RPC that uploads something other than the media of single fields."""
+    allocate: Allocate | None = None
 
 
 class Transport(Protocol):
@@ -137,6 +138,10 @@ class Servers:
         result = self._retrying(lambda server: only(server.transport.send(request, call)), call)
         result.timings["total_seconds"] = call.elapsed_seconds
         return result
+
+    def parts(self, request: Request, call: Call) -> list[Result]:
+        """A whole reply whose batches come in any order, and so cannot be resumed."""
+        return self._retrying(lambda server: [*server.transport.send(request, call)], call)
 
     def message(self, request: Request, call: Call) -> Any:
         """The reply of an RPC that gives no tensors."""

@@ -51,7 +51,7 @@ class Channel:
     def send(self, request: Request, call: Call, segment: Segment | None = None) -> Results:
         """`segment` is the one that the request offers, if any."""
         with self._running(request, call) as rpc:
-            yield from assemble(rpc, segment, request.lay_out)
+            yield from assemble(rpc, segment, request.lay_out, request.allocate)
 
     def ask(self, request: Request, call: Call) -> Any:
         """Makes one try of an RPC whose reply is one message."""
@@ -74,7 +74,7 @@ class Channel:
             yield rpc
         except (grpc.RpcError, grpc.FutureCancelledError) as failure:
             self._drain(rpc)
-            raise self._explain(failure, call) from None
+            raise self._explain(failure, request.rpc, call) from None
         except BaseException as error:
             call.cancel()  # Ctrl-C, or a stream that its reader dropped.
             if isinstance(error, GeneratorExit | PatchwireError):  # After an interrupt, gRPC has freed its queue.
@@ -113,7 +113,7 @@ class Channel:
             while rpc._state.due:
                 rpc._consume_next_event()
 
-    def _explain(self, failure: Any, call: Call) -> PatchwireError:
+    def _explain(self, failure: Any, rpc_name: str, call: Call) -> PatchwireError:
         if call.cause is not None:
             return call.cause
         code = grpc.StatusCode.CANCELLED if isinstance(failure, grpc.FutureCancelledError) else failure.code()
@@ -129,6 +129,8 @@ class Channel:
                 return call.cancelled_error()
             case grpc.StatusCode.DEADLINE_EXCEEDED:
                 return call.timeout_error()
+            case grpc.StatusCode.UNIMPLEMENTED if rpc_name == "ProcessBatch":
+                return too_old(call.request_id or "", "batches")
             case grpc.StatusCode.UNAVAILABLE:
                 message = f"no patchwire server answers at {self.address}: check that it runs, with the same TLS"
                 message += f" ({failure.details()})"
@@ -137,6 +139,11 @@ class Channel:
         error = error_from_status(status_pb2.Status(code=code.value[0], message=message))
         error.request_id = call.request_id or ""
         return error
+
+
+def too_old(request_id: str, lack: str = "a part of the recipe") -> FailedPrecondition:
+    message = f"the server is older than this SDK, and lacks {lack}: upgrade the server"
+    return FailedPrecondition(message, "SERVER_TOO_OLD", request_id)
 
 
 def closed_error() -> FailedPrecondition:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from patchwire.internal import buffers
 from patchwire.plan import Layout, Size, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import layout_from_message
@@ -30,22 +29,21 @@ def vector_kernels() -> "Kernels | None":
     return best if best.is_vector else None
 
 
-def accept_views(message: pb.ProcessRequest) -> LayOut:
+def accept_views(message: pb.ProcessRequest | pb.Batch) -> LayOut:
     """Tells the server that it may send views in place of tensors, and gives what makes the tensors of them."""
     message.accept_views = not message.recipe.HasField("frames") and vector_kernels() is not None
     return lay_out
 
 
-def lay_out(message: pb.Layout, sent: NDArray[np.uint8], spec: TensorSpec) -> NDArray[Any]:
+def lay_out(message: pb.Layout, sent: NDArray[np.uint8], spec: TensorSpec, tensor: NDArray[Any]) -> None:
     from patchwire.preprocessing import layouts
     from patchwire.preprocessing.kernels.interface import Ycbcr
 
     layout, kernels = _parsed(message.SerializeToString(), spec), vector_kernels()
     assert kernels is not None
-    tensor, sizes = buffers.empty(spec.stored_shape, spec.stored_dtype), [view.size for view in layout.views]
+    sizes = [view.size for view in layout.views]
     pictures = [Ycbcr(sent, sizes[0])] if sent.ndim == 2 else _cut(sent, sizes * layout.frames)
     layouts.fill(layout, tensor, pictures, kernels)
-    return tensor
 
 
 @lru_cache(maxsize=16)

@@ -7,7 +7,7 @@ client's shared segment or out in chunks.
 from patchwire.server.transport._call import Call, Content, Digest, Outcome
 from patchwire.server.transport._grpc import SERVICE_NAME, grpc_routes
 from patchwire.server.transport._parsing import with_content
-from patchwire.server.transport._replies import Batch, Replies, Reply
+from patchwire.server.transport._replies import Batch, Replies, Reply, chunks_of, run_to_its_end
 from patchwire.server.transport._segments import SegmentListener
 
 __all__ = [
@@ -20,6 +20,8 @@ __all__ = [
     "Replies",
     "Reply",
     "SegmentListener",
+    "chunks_of",
     "grpc_routes",
+    "run_to_its_end",
     "with_content",
 ]

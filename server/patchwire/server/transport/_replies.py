@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from patchwire.errors import Cancelled, FailedPrecondition, ResourceExhausted
 from patchwire.server.quotas import require_spare_descriptors
@@ -19,6 +19,7 @@ from patchwire.wire.transport import CHUNK_BYTES, TOKEN_BYTES, Segment, aligned_
 _MAX_SPARE_BYTES = 64 << 20
 _MAX_COPIED_IN_LOOP_BYTES = 1 << 20
 _SMALL_CHUNK_BYTES = 32 << 10
+_Value = TypeVar("_Value")
 _ids = itertools.count(1)
 
 
@@ -91,6 +92,10 @@ class Replies:
                 'this server does not hold that shared memory, or another call is using it: use transport="auto"',
                 "SHARED_MEMORY_UNAVAILABLE",
             )
+        return Reply(self, call, None)
+
+    def private(self, call: Call) -> "Reply":
+        """For one of a call's several jobs. Its batches are sent through the reply that `open` gave."""
         return Reply(self, call, None)
 
     def register(self, shared: ClientSegment) -> None:
@@ -174,7 +179,7 @@ class Reply:
             self._release_views()
             # Only their own bytes: what lies between them is an earlier client's.
             placed = zip(message.header.shared_memory_offsets, sizes, strict=True)
-            self._views = [_chunks(self._own.segment.view(offset, size)) for offset, size in placed]
+            self._views = [chunks_of(self._own.segment.view(offset, size)) for offset, size in placed]
         if self._shared is None:
             message.header.ClearField("shared_memory_offsets")
         return Batch(message, sum(sizes), self._views)
@@ -218,7 +223,7 @@ class Reply:
             view.release()
 
 
-def _chunks(data: memoryview) -> list[memoryview]:
+def chunks_of(data: memoryview) -> list[memoryview]:
     return [data[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES)]
 
 
@@ -237,17 +242,17 @@ async def _copy_into(segment: Segment, tensors: Sequence[Sequence[memoryview]]) 
         if size_bytes <= _MAX_COPIED_IN_LOOP_BYTES:  # It must not wait for a thread behind large ones.
             write()
         else:
-            await _run_to_its_end(write)
+            await run_to_its_end(write)
     except OSError as error:
         raise ResourceExhausted(f"cannot fill the shared memory ({error.strerror})", "OUT_OF_MEMORY") from None
     return offsets
 
 
-async def _run_to_its_end(work: Callable[[], None]) -> None:
+async def run_to_its_end(work: Callable[[], _Value]) -> _Value:
     """In a thread. A cancelled call waits for it, since the memory may be another's once the call ends."""
     running = asyncio.get_running_loop().run_in_executor(None, work)
     try:
-        await asyncio.shield(running)
+        return await asyncio.shield(running)
     finally:
         while not running.done():
             with suppress(asyncio.CancelledError):

@@ -18,8 +18,9 @@ from patchwire.preprocessing.job import Job, Limits, Work
 from patchwire.server import heap, logs
 from patchwire.server.quotas import lack_of_resources
 from patchwire.server.worker._output import Mappings, Output
+from patchwire.server.worker._parts import run_part
 from patchwire.server.worker._reducer import Reducer
-from patchwire.server.worker.link import Kind, ServerLink
+from patchwire.server.worker.link import Kind, Part, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import error_to_status, media_from_message, packing_from_message, plan_to_message
 from patchwire.wire.recipes import pair_recipe_from_message, requested_recipe
@@ -27,6 +28,7 @@ from patchwire.wire.recipes import pair_recipe_from_message, requested_recipe
 _log = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 1.0
+_MAX_READ_AT_ONCE_BYTES = 4 << 20
 _REQUESTS: dict[Kind, Any] = {
     Kind.PLAN: pb.PlanRequest,
     Kind.PROCESS: pb.ProcessRequest,
@@ -38,7 +40,8 @@ _REQUESTS: dict[Kind, Any] = {
 class _Upload(io.FileIO):
     """It has a position of its own. The descriptor's is shared with any worker whose job on it is being cancelled."""
 
-    _position = 0
+    _position = start = 0
+    """`start` is where its media lies in the file, which a batch's media share."""
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
         assert whence == io.SEEK_SET
@@ -47,7 +50,7 @@ class _Upload(io.FileIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         assert size is not None
-        data = os.pread(self.fileno(), size, self._position)
+        data = os.pread(self.fileno(), size, self.start + self._position)
         self._position += len(data)
         return data
 
@@ -64,7 +67,8 @@ class Worker:
             self._answer(*self._link.next_job())
 
     def _answer(self, kind: Kind, request: bytes, segment_ids: list[int], fds: list[int]) -> None:
-        message = _REQUESTS[kind].FromString(request)
+        part = Part.unpack(request) if kind == Kind.PART else None
+        message: Any = part.request if part else _REQUESTS[kind].FromString(request)
         with ExitStack() as opened:
             segments = [self._mappings.get(each, fds.pop(0)) for each in segment_ids]
             output = Output(self._link, *segments) if segments else None
@@ -72,6 +76,8 @@ class Worker:
             try:
                 if output is None:
                     last = self._plan(message, uploads)
+                elif part:
+                    last = self._part(part, next(uploads), output)
                 elif kind == Kind.SAMPLE:
                     last = self._sample(message, uploads, output)
                 elif kind == Kind.REDUCE:
@@ -100,6 +106,16 @@ class Worker:
         results = pipeline.run(source, job, request.batch_frames)
         return output.send(results, request.request_id, is_batched=request.batch_frames > 0)
 
+    def _part(self, part: Part, upload: "_Upload", output: Output) -> bytes:
+        def open_source(media: pb.Media, offset: int) -> Payload:
+            if 0 < media.upload_bytes <= _MAX_READ_AT_ONCE_BYTES:
+                return media_from_message(media, os.pread(upload.fileno(), media.upload_bytes, offset))
+            upload.start = offset
+            return _source(media, iter([upload]))
+
+        as_reported = partial(_as_reported, request_id=part.request.request_id)
+        return run_part(part, self._link, output, self._job, open_source, as_reported)
+
     def _reduce(self, request: pb.Reduction, upload: IO[bytes], output: Output) -> bytes:
         packing = packing_from_message(request)
         self._link.admit(packing.largest_batch_bytes * (2 if packing.is_batched else 1), is_long=True)
@@ -113,7 +129,9 @@ class Worker:
         reference = _source(request.reference, uploads, "the reference") if request.HasField("reference") else None
         return output.describe(samples.run(source, target, reference, request.text, job), request.request_id)
 
-    def _job(self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest, recipe: recipes.Recipe) -> Job:
+    def _job(
+        self, request: pb.ProcessRequest | pb.PlanRequest | pb.SampleRequest | pb.BatchItem, recipe: recipes.Recipe
+    ) -> Job:
         seed = request.seed if request.HasField("seed") else None
         link = self._link
         return Job(

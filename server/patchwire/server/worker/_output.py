@@ -3,7 +3,7 @@
 import os
 import resource
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 
 import numpy as np
@@ -69,6 +69,11 @@ class Output:
         self._offsets: list[int] = []
         self._lengths: list[int] = []
         self._routed = pb.Header()
+        self._held_offsets: list[int] = []
+
+    @property
+    def held_bytes(self) -> int:
+        return self._start
 
     def take_media(self, length: int) -> bytes:
         """A direct call's, copied so that no decoder sees it change. It stays in place, for a job that starts over."""
@@ -111,6 +116,20 @@ class Output:
         )
         header.MergeFrom(self._routed)
         return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=result.timings)).SerializeToString()
+
+    def hold_item(self, result: Result) -> pb.Header:
+        """Keeps the result of a batch's item where it is, so that the next is written after it."""
+        self._held_offsets += self._offsets
+        self._start += self._slot_bytes
+        header, routed, self._routed = pb.Header(plan=shared_plan_message(result.plan)), self._routed, pb.Header()
+        header.MergeFrom(routed)
+        return header
+
+    def take_items(self, items: Sequence[pb.ItemOutcome], timings: Mapping[str, float], request_id: str) -> bytes:
+        """The message for those that are held. The next is written over them."""
+        header = pb.Header(items=items, request_id=request_id, shared_memory_offsets=self._held_offsets)
+        self._held_offsets, self._start = [], 0
+        return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=timings)).SerializeToString()
 
     def send(self, results: Generator[Result, None, None], request_id: str, *, is_batched: bool) -> bytes:
         """Gives the job's last message: its one result, or nothing once every batch has been sent."""

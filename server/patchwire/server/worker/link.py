@@ -9,10 +9,13 @@ import select
 import socket
 import struct
 import time
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from patchwire.errors import Cancelled
 from patchwire.preprocessing.job import Threads
 from patchwire.server.settings import WorkerSettings
+from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.transport import pack, read_frame
 
 SEGMENT_IDS = struct.Struct("<QQ")
@@ -35,6 +38,7 @@ class Kind(enum.IntEnum):
     PLAN = enum.auto()
     SAMPLE = enum.auto()
     REDUCE = enum.auto()
+    PART = enum.auto()
     RELEASE = enum.auto()
     """The oldest batch has been read, so its memory may be written again."""
     GRANT = enum.auto()
@@ -58,6 +62,25 @@ class Kind(enum.IntEnum):
 
 _NOTICES = (Kind.RELEASE, Kind.GRANT, Kind.CANCEL, Kind.LEND, Kind.RESTRICT)
 """Whatever else goes to a worker is a job."""
+
+
+class Part(NamedTuple):
+    """The payload of Kind.PART: some items of a batch, with only their media."""
+
+    request: pb.Batch
+    first_index: int
+    offsets: Sequence[int]
+    """Where each media starts in the one upload."""
+
+    def pack(self) -> bytes:
+        count = len(self.offsets)
+        return struct.pack(f"<II{count}Q", count, self.first_index, *self.offsets) + self.request.SerializeToString()
+
+    @classmethod
+    def unpack(cls, payload: bytes) -> "Part":
+        count, first_index = struct.unpack_from("<II", payload)
+        request = pb.Batch.FromString(payload[8 + 8 * count :])
+        return cls(request, first_index, struct.unpack_from(f"<{count}Q", payload, 8))
 
 
 class ServerLink:

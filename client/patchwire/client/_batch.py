@@ -1,0 +1,97 @@
+"""The ProcessBatch call behind `process_batch` and `process_windows`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import cast
+
+from patchwire import batches
+from patchwire.client.transport import Call, Request, Servers, accept_views, too_old
+from patchwire.errors import InvalidArgument
+from patchwire.internal.inputs import Payload, open_media
+from patchwire.recipes import Recipe
+from patchwire.results import BatchResult, Outcome, Result
+from patchwire.v1 import preprocessing_pb2 as pb
+from patchwire.wire.messages import describe_media
+from patchwire.wire.recipes import sampling_to_message, shared_recipe_message
+from patchwire.wire.transport import CHUNK_BYTES
+
+_MAX_READ_AT_ONCE_BYTES = 8 << 20
+"""Files up to this are read and closed, since a batch may have more than a process can hold open."""
+
+
+class Batch:
+    def __init__(self, items: Sequence[batches.Item], recipe: Recipe, skips: bool = False) -> None:
+        self._items, self._recipe, self._skips = items, recipe, skips
+        self._unread: dict[int, Outcome] = {}
+        """The errors of the items that never left this process."""
+        self._indices: list[int] = []
+        """Those of the others, which the server counts from 0."""
+
+    def joined(self, servers: Servers, call: Call, seed: int | None) -> BatchResult:
+        with ExitStack() as opened:
+            request = self._request(call, opened)
+            request.allocate = batches.Rows(len(self._indices)).empty
+            parts = servers.parts(request, call) if self._indices else []
+        outcomes = self._unread | {index: outcome for part in parts for index, outcome in self._outcomes(part)}
+        result = batches.join(self._recipe, outcomes, seed, parts[0].request_id if parts else call.request_id or "")
+        result.timings["total_seconds"] = call.elapsed_seconds
+        return result
+
+    def each(self, servers: Servers, call: Call) -> Iterator[Result]:
+        """The items of one media come in order."""
+        with ExitStack() as opened, closing(servers.stream(self._request(call, opened), call)) as parts:
+            for part in parts:
+                yield from (cast(Result, outcome) for _, outcome in self._outcomes(part))
+
+    def _request(self, call: Call, opened: ExitStack) -> Request:
+        message = pb.Batch(recipe=shared_recipe_message(self._recipe), request_id=call.request_id)
+        message.skip_errors, message.accept_parts = self._skips, True
+        payloads: list[Payload] = []
+        places: dict[object, int] = {}
+        for index, (media, seed, sampling) in enumerate(self._items):
+            if (key := batches.identity(media)) not in places:
+                try:
+                    payloads.append(_opened(media, opened))
+                except InvalidArgument as error:
+                    if not self._skips:
+                        raise (error if sampling else batches.named(error, index)) from None
+                    self._unread[index] = batches.named(error, index)
+                    continue
+                places[key] = len(message.media)
+                describe_media(message.media.add(upload_bytes=payloads[-1].size), payloads[-1])
+            message.items.add(media=places[key], seed=seed, sampling=sampling and sampling_to_message(sampling))
+            self._indices.append(index)
+        lay_out = accept_views(message)
+        return Request("ProcessBatch", message, {}, True, lay_out, lambda: _chunks(payloads))
+
+    def _outcomes(self, part: Result) -> Iterator[tuple[int, Outcome]]:
+        for place, outcome in cast(BatchResult, part).outcomes.items():
+            index = self._indices[place]
+            if not isinstance(outcome, Result):
+                batches.named(outcome, index)
+            elif outcome.fingerprint != batches.with_sampling(self._recipe, self._items[index].sampling).fingerprint:
+                raise too_old(outcome.request_id)
+            yield index, outcome
+
+
+def _opened(media: object, opened: ExitStack) -> Payload:
+    with ExitStack() as own:
+        payload = own.enter_context(open_media(media))  # type: ignore[arg-type]
+        if payload.size <= _MAX_READ_AT_ONCE_BYTES:
+            return replace(payload, content=payload.read())
+        opened.push(own.pop_all())
+        return payload
+
+
+def _chunks(payloads: Sequence[Payload]) -> Iterator[bytes]:
+    """Small files share a chunk, since a message costs as much as a third of a megabyte."""
+    waiting: list[bytes] = []
+    size = 0
+    for chunk in (chunk for payload in payloads for chunk in payload.chunks(CHUNK_BYTES)):
+        if (size := size + len(chunk)) > CHUNK_BYTES:
+            yield b"".join(waiting)
+            waiting, size = [], len(chunk)
+        waiting.append(chunk)
+    if waiting:
+        yield b"".join(waiting)
