@@ -63,7 +63,7 @@ def test_bad_input_costs_the_requests_around_it_nothing(each_transport):
 def test_each_limit_is_named_with_its_flag():
     limits = {"max_input_bytes": 4_000_000, "max_output_bytes": 100_000, "max_pixels": 50_000, "max_frames": 40}
     limits |= {"memory_budget": 10**9, "max_queue": 7, "cache_bytes": 0, "stall_seconds": 9, "max_request_seconds": 99}
-    limits |= {"max_audio_seconds": 60, "max_jpeg_scans": 50}
+    limits |= {"max_audio_seconds": 60, "max_jpeg_scans": 50, "max_tracks": 8}
     limits |= {"max_message_bytes": 5 << 20, "max_metadata_bytes": 10**6, "max_spool_bytes": 10**9}
     limits |= {"min_upload_rate": 100, "worker_start_seconds": 200}
     with serve(**{f"PATCHWIRE_{name.upper()}": str(value) for name, value in limits.items()}) as server:

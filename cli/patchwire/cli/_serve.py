@@ -87,6 +87,7 @@ def _mode(context: click.Context, flag: click.Parameter, value: str) -> int:
 @_limit("--max-input-bytes", "The largest upload.", default=_DEFAULTS.max_input_bytes)
 @_limit("--max-pixels", "The largest picture or frame, before and after a resize.", default=_DEFAULTS.max_pixels)
 @_limit("--max-frames", "The most frames in a video, or taken from one.", default=_DEFAULTS.max_frames)
+@_limit("--max-tracks", "The most tracks in a video or a sound file.", default=_DEFAULTS.max_tracks)
 @_limit("--max-jpeg-scans", "The most scans in a progressive JPEG.", default=_DEFAULTS.max_jpeg_scans)
 @_limit("--max-audio-seconds", "The most sound that a request decodes or gives.", default=_DEFAULTS.max_audio_seconds)
 @_limit("--max-output-bytes", "The largest result, or batch of a stream.", default=_DEFAULTS.max_output_bytes)

@@ -34,6 +34,7 @@ class Limits:
     max_output_bytes: int = 4 << 30
     max_jpeg_scans: int = 100
     max_audio_seconds: int = 86_400
+    max_tracks: int = 256
 
     def check_input(self, subject: str, size_bytes: int) -> None:
         self._check("max_input_bytes", size_bytes, f"{subject} has {size_bytes:,} bytes", "send a smaller file")
@@ -48,6 +49,15 @@ class Limits:
     def check_scans(self, subject: str, count: int) -> None:
         if count > self.max_jpeg_scans:
             self._check("max_jpeg_scans", count, f"{subject} has at least {count:,} JPEG scans", "save it again")
+
+    def check_tracks(self, subject: str, count: int | None) -> None:
+        """None where FFmpeg has stopped at the limit, which it does not tell apart from a lack of memory."""
+        fact = f"{subject} has more than {self.max_tracks:,} tracks" + (
+            "" if count is not None else " or a header too large to read"
+        )
+        self._check(
+            "max_tracks", self.max_tracks + 1 if count is None else count, fact, "keep only those that you need"
+        )
 
     def check_sound(self, subject: str, seconds: float) -> None:
         if seconds > self.max_audio_seconds:

@@ -51,6 +51,17 @@ def test_the_default_track_is_the_video(container, counts, defaults, taken):
     assert any("took track" in step for step in result.plan.steps) == (taken > 0)
 
 
+@pytest.mark.parametrize("codec", ["libx264", "libx265", "mpeg2video", "mpeg4"])
+def test_a_transport_stream_of_several_tracks_is_read_as_one_of_a_single_track(codec):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    clip = media.video(media.moving_frames(20), codec, "mpegts", options={"bf": "2", "g": "8"}, prepare=widen)
+    alone, among = (preprocessing.process(muxed([clip] * count, "mpegts"), "frames") for count in (1, 3))
+    assert (among, among.plan) == (alone, alone.plan)
+    assert among.plan.pixel_aspect_ratio == 4 / 3
+
+
 PEAK_MEMORY = """
 import re, sys
 from patchwire import preprocessing
@@ -72,6 +83,16 @@ def test_other_tracks_are_never_decoded(container):
         return peak
 
     assert peak_kib(40) < peak_kib(1) + (40 << 10)  # A decoder for each takes 400 MiB.
+
+
+@pytest.mark.parametrize("container", ["mpegts", "mp4", "matroska", "avi"])
+@pytest.mark.parametrize("count", [4, 9])
+@pytest.mark.parametrize("recipe", [recipes.frames(), recipes.audio()], ids=["frames", "sound"])
+def test_too_many_tracks_are_refused(container, count, recipe):
+    data = Payload.of(muxed([media.video(FRAMES[:2], "mpeg4", container)] * count, container))
+    assert pipeline.plan(data, Job(recipes.frames(), limits=Limits(max_tracks=count))).frame_count == 2
+    with pytest.raises(InvalidArgument, match=r"has more than 3 tracks.*--max-tracks"):
+        pipeline.plan(data, Job(recipe, limits=Limits(max_tracks=3)))
 
 
 def test_a_frame_that_outgrows_the_limit_is_refused_even_if_it_is_not_sampled():

@@ -12,7 +12,7 @@ from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.truncation import unreadable
-from patchwire.preprocessing.job import Work
+from patchwire.preprocessing.job import Job, Work
 
 MAX_FRAME_SAMPLES = 1 << 20
 """Over all channels. The largest frame of FLAC has half as many."""
@@ -134,23 +134,29 @@ class Track:
 
 
 @contextmanager
-def open_track(source: Payload, work: Work) -> Iterator[Track | None]:
+def open_track(source: Payload, job: Job) -> Iterator[Track | None]:
     """None for a video that has no sound."""
-    known, skipped = formats.container_format(source), _tag_bytes(source, work)
+    known, skipped = formats.container_format(source), _tag_bytes(source, job)
     if skipped or not known:
         known = formats.sound_format(Payload.of(source.read(skipped, 512))) or ("MP3" if skipped else None)
     # FFmpeg's probe gives up behind a large tag, and takes a short program stream for the raw stream inside it.
     demuxer = _DEMUXERS[known] if known and (skipped or known == "MPEG-PS") else None
-    options = _OPTIONS | {"skip_initial_bytes": str(skipped)}
+    options = _OPTIONS | {
+        "skip_initial_bytes": str(skipped),
+        "max_streams": str(min(job.limits.max_tracks + 1, 1 << 30)),
+    }
     with source.open() as file:
         try:
             container = av.open(file, "r", demuxer, container_options=options, **_LENIENT_TAGS)
         except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                job.limits.check_tracks(source.label, None)
             if known:
                 raise unreadable(source, known, error.strerror) from None
             raise formats.not_media(source, for_sound=True) from None
         with container:
-            yield Track(container, source.label, work) if container.streams.audio else None
+            job.limits.check_tracks(source.label, len(container.streams))
+            yield Track(container, source.label, job) if container.streams.audio else None
 
 
 def _tag_bytes(source: Payload, work: Work) -> int:

@@ -45,7 +45,7 @@ class Display:
         self._rules, self._peak_nits, self.stored_size = rules, _peak_nits(frame), description.size
         if not self._colours(frame).describe("the video", rules, description) and self._assumes_bt709(frame):
             description.steps.append("took the untagged colours for BT.709")
-        crop, ratio = None, float(track.stream.sample_aspect_ratio or 1)
+        crop, ratio = None, float(track.stream.sample_aspect_ratio or track.decoder.sample_aspect_ratio or 1)
         if track.container_name == "MP4":
             crop = _clean_aperture(source, track, description.size)
             # With no ratio stated, FFmpeg takes the track's cropped size for a stretch of the whole frame.

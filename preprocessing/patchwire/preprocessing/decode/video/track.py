@@ -95,11 +95,11 @@ class Probe:
     @classmethod
     def of(cls, source: Payload, job: Job) -> "Probe":
         """Reads the headers with no decoder, so that limits are checked before the first one runs."""
-        with _opened(source, _SURVEY_OPTIONS, decodes=False) as container:
+        with _opened(source, job, _SURVEY_OPTIONS, decodes=False) as container:
             chosen, limit = _chosen(container, source), _pixel_limit(job)
             size = Size(chosen.codec_context.height, chosen.codec_context.width)
             job.limits.check_pixels(source.label, size)
-            decode_bytes = _BYTES_PER_PIXEL * size.height * size.width
+            decode_bytes = _BYTES_PER_PIXEL * size.height * size.width + _other_tracks_bytes(container)
             if _container_name(container) in _LIST_THEIR_TRACKS:
                 others = {"max_pixels": "1", "skip_frame": "all"}
                 return cls(decode_bytes, True, {}, [limit if each is chosen else others for each in container.streams])
@@ -114,7 +114,7 @@ class Track:
         job.limits.check_pixels(source.label, Size(self.decoder.height, self.decoder.width))
         if container.format.name.startswith("mov"):  # Its header lists every packet.
             job.limits.check_frames(source.label, self.stream.frames)
-        self.decode_bytes = _BYTES_PER_PIXEL * self.decoder.height * self.decoder.width
+        self.decode_bytes = _BYTES_PER_PIXEL * self.decoder.height * self.decoder.width + _other_tracks_bytes(container)
         # FFmpeg's own threads would make the repair of a damaged frame vary.
         self.decoder.thread_count, self.decoder.options = 1, _pixel_limit(job)
         self.container_name = _container_name(container)
@@ -232,13 +232,22 @@ class Track:
 
 @contextmanager
 def open_track(source: Payload, job: Job, probe: Probe) -> Iterator[Track]:
-    with _opened(source, {}, probe.decodes, options=probe.options, stream_options=probe.stream_options) as container:
-        yield Track(container, source, job)
+    with _opened(
+        source, job, {}, probe.decodes, options=probe.options, stream_options=probe.stream_options
+    ) as container:
+        track = Track(container, source, job)
+        if not probe.decodes and track.codec_name == "H.264":
+            # The probe would have learnt how far frames are reordered. A decoder that guesses too little drops one.
+            track.decoder.options["strict"] = "strict"
+        yield track
 
 
 @contextmanager
-def _opened(source: Payload, settings: dict[str, str], decodes: bool, **others: Any) -> Iterator[InputContainer]:
+def _opened(
+    source: Payload, job: Job, settings: dict[str, str], decodes: bool, **others: Any
+) -> Iterator[InputContainer]:
     settings = _OPTIONS | settings | {"codec_whitelist": ",".join(_CODECS) if decodes else "none"}
+    settings["max_streams"] = str(min(job.limits.max_tracks + 1, 1 << 30))
     container_format = formats.container_format(source)
     # FFmpeg takes a short program stream for the raw stream inside it.
     demuxer = "mpeg" if container_format == "MPEG-PS" else None
@@ -246,15 +255,23 @@ def _opened(source: Payload, settings: dict[str, str], decodes: bool, **others: 
         try:
             container = av.open(file, "r", demuxer, container_options=settings, **others, **_LENIENT_TAGS)
         except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                job.limits.check_tracks(source.label, None)
             if container_format:
                 raise unreadable(source, container_format, error.strerror) from None
             raise formats.not_media(source) from None
         with container:
+            job.limits.check_tracks(source.label, len(container.streams))
             yield container
 
 
 def _container_name(container: InputContainer) -> str:
     return _CONTAINERS[container.format.name.split(",")[0]]
+
+
+def _other_tracks_bytes(container: InputContainer) -> int:
+    """PyAV makes a decoder's context for each."""
+    return (len(container.streams.video) + len(container.streams.audio) - 1) << 20
 
 
 def _footage(container: InputContainer) -> list[VideoStream]:
