@@ -157,7 +157,7 @@ def _gather(sound: Sound, start: int, stop: int, job: Job, label: str, slots: in
     blocks = []
     for place, samples in sound.between(start, stop):
         admit(place + len(samples), spare=1.25)
-        blocks.append((place, samples.copy()))  # A view would keep a frame that can be many times as large.
+        blocks.append((place, samples))
     if start < stop and not sound.reaches(stop):
         stop = sound.end
     admit(stop, spare=1)

@@ -179,12 +179,13 @@ def test_a_tag_with_a_cover_changes_nothing(kind, cover_bytes):
     np.testing.assert_array_equal(waveform(tag(cover) + sound_file(kind)), reference(sound_file(kind)))
 
 
-def test_the_index_that_an_mp4_claims_is_admitted_before_it_is_built():
+@pytest.mark.parametrize("recipe", [recipes.audio(), recipes.frames()], ids=["sound", "video"])
+def test_the_index_that_an_mp4_claims_is_admitted_before_it_is_built(recipe):
     data = bytearray(sound_file("M4A"))
     start = data.index(b"stsz") + 8
     data[start : start + 8] = (1).to_bytes(4) + (20_000_000).to_bytes(4)
     with pytest.raises(MemoryError):
-        list(pipeline.run(Payload.of(bytes(data)), Job(recipes.audio(), admit=within_64_mib)))
+        list(pipeline.run(Payload.of(bytes(data)), Job(recipe, admit=within_64_mib)))
 
 
 def test_pcm_in_a_mov_file_is_not_charged_for_each_sample():

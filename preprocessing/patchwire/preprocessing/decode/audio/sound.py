@@ -195,7 +195,7 @@ class _Stretch:
             ) from None
         for frame in filter(None, frames):
             place, self.place = self.place, self.place + frame.samples
-            yield place, np.frombuffer(frame.planes[0], np.float32, frame.samples)
+            yield place, np.asarray(frame.to_ndarray()[0], np.float32)
 
 
 @contextmanager

@@ -103,34 +103,35 @@ class Track:
         """Whether reading or decoding has met a fault so far."""
 
     def frames(self) -> Iterator[av.AudioFrame]:
-        """A packet that fails gives none."""
-        try:
-            for packet in self._container.demux(self._stream):
-                self._work.checkpoint()
-                self.is_damaged |= packet.is_corrupt
-                if packet.size:  # An empty one would drain the decoder.
-                    yield from self._decode(packet)
-                elif packet.pos is None and packet.dts is None:
-                    break  # PyAV's mark of the end. Past it, it can trip over a stream that began late.
-        except av.FFmpegError as error:
-            self._pass_over(error)
+        for packet in self._packets():
+            yield from self._decode(packet)
         yield from self._decode(None)
 
     def seconds(self, frame: av.AudioFrame) -> float | None:
         unit = self._stream.time_base
         return None if frame.pts is None or not unit else frame.pts * unit.numerator / unit.denominator
 
+    def _packets(self) -> Iterator[Any]:
+        try:
+            for packet in self._container.demux(self._stream):
+                self._work.checkpoint()
+                self.is_damaged |= packet.is_corrupt
+                if packet.size:  # An empty one would drain the decoder.
+                    yield packet
+                elif packet.pos is None and packet.dts is None:
+                    return  # PyAV's mark of the end. Past it, it can trip over a stream that began late.
+        except av.FFmpegError:  # Even for want of memory, which is FFmpeg's answer to a packet of an absurd length.
+            self.is_damaged = True
+
     def _decode(self, packet: Any) -> list[av.AudioFrame]:
+        """A packet that fails gives no frame. None drains the decoder."""
         try:
             return self._stream.codec_context.decode(packet)
         except av.FFmpegError as error:
-            self._pass_over(error)
+            if isinstance(error, MemoryError):
+                raise
+            self.is_damaged = True
             return []
-
-    def _pass_over(self, error: av.FFmpegError) -> None:
-        if isinstance(error, MemoryError):
-            raise error
-        self.is_damaged = True
 
 
 @contextmanager
