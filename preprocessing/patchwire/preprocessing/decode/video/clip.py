@@ -11,6 +11,7 @@ from av.video.reformatter import VideoReformatter
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.sample_tables import index_bytes
 from patchwire.preprocessing.decode.source import Clip, Frame, Replan
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.decode.video import alpha
@@ -32,7 +33,7 @@ class Video(Clip):
 
     def open(self) -> Generator[int, None, None]:
         source, job = self._source, self._job
-        yield 0
+        yield index_bytes(source, job.checkpoint) if formats.container_format(source) == "MP4" else 0
         self._probe = Probe.of(source, job)
         yield self._probe.decode_bytes
         with open_track(source, job, self._probe) as track:
