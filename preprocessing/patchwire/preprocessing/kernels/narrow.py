@@ -18,11 +18,17 @@ _BLOCK_TAPS = 1 << 16
 _Floats = NDArray[np.float64]
 
 
+def reads(step: Pass) -> tuple[int, int]:
+    (first,), _ = _shares(step, step.start, 1)
+    (last,), shares = _shares(step, step.start + step.length - 1, 1)
+    return int(first), min(step.old_size, int(last) + shares.shape[1]) - int(first)
+
+
 def resize(source: Pixels, target: Pixels, step: Pass) -> None:
     lines, outputs, bits = np.moveaxis(source, step.axis, 0), np.moveaxis(target, step.axis, 0), _bits(step)
     firsts, shares = _shares(step, step.start, step.length)
     weights = np.trunc(shares * (1 << bits) + np.copysign(0.5, shares)).astype(np.int32)
-    for output, first, taps in zip(outputs, firsts, weights, strict=True):
+    for output, first, taps in zip(outputs, firsts - firsts[0], weights, strict=True):
         read = lines[first : first + len(taps)]
         sums = np.einsum("t,tpc->pc", taps[: len(read)], read, dtype=np.int32)
         output[...] = ((sums + (1 << (bits - 1))) >> bits).clip(0, 255)

@@ -25,10 +25,10 @@ class PlainKernels:
     bytes_per_line = 400
 
     def reads(self, step: Pass) -> tuple[int, int]:
-        return 0, step.old_size
+        return narrow.reads(step) if _is_for_numpy(step) else (0, step.old_size)
 
     def resize(self, source: Pixels, target: Pixels, step: Pass) -> None:
-        if step.is_narrow or step.new_size - step.length > max(_MAX_DROPPED_LINES, step.old_size):
+        if _is_for_numpy(step):
             narrow.resize(source, target, step)
             return
         from PIL import Image  # The SDK alone has no Pillow, and uses the other kernels.
@@ -129,3 +129,7 @@ class PlainKernels:
 
     def copy(self, source: Pixels, target: Pixels) -> None:
         target[...] = source
+
+
+def _is_for_numpy(step: Pass) -> bool:
+    return step.is_narrow or step.new_size - step.length > max(_MAX_DROPPED_LINES, step.old_size)
