@@ -58,7 +58,7 @@ class Service:
     def __init__(
         self, schedulers: Sequence[Scheduler], replies: Replies, segments: SegmentListener, settings: Settings
     ) -> None:
-        self.is_draining, self.in_flight = False, 0
+        self.is_draining, self.in_flight, self.calls_begun = False, 0, 0
         self._schedulers, self._replies, self._segments, self._limits = schedulers, replies, segments, settings.limits
         self._presets = {name: recipe_to_message(recipe) for name, recipe in settings.presets.items()}
         self._cpu, self._capacity, self._version = schedulers[0], schedulers[0].capacity, version("patchwire")
@@ -82,6 +82,7 @@ class Service:
     async def handle(self, method: str, call: Call) -> Outcome:
         start, code, reason = time.perf_counter(), "CANCELLED", "CANCELLED"
         self.in_flight += 1
+        self.calls_begun += 1
         try:
             response = await self._run(method, call)
             code, reason = "OK", ""

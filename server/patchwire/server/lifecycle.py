@@ -23,6 +23,7 @@ from patchwire.server._service import Service
 from patchwire.server.cgroups import usable_cores
 from patchwire.server.scheduler import MemoryBudget, Scheduler
 from patchwire.server.settings import SPARE_WORKERS, Settings, WorkerSettings
+from patchwire.server.tasks import Tasks
 from patchwire.server.transport import SERVICE_NAME, Replies, SegmentListener, grpc_routes
 from patchwire.server.worker import sandbox
 from patchwire.server.worker.process import WorkerProcess
@@ -34,6 +35,7 @@ _log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 _LAST_BYTES_SECONDS = 2.0
 _HEALTH_SECONDS = 0.5
+_IDLE_SECONDS = 1.0
 _MAX_IDLE_START_SECONDS = 10
 _MAX_THREADS_A_JOB = 8  # They take turns at one interpreter between packets and bands.
 # Otherwise a second server on the same port starts, and takes a share of the calls.
@@ -100,6 +102,8 @@ async def _serve(settings: Settings) -> None:
         await server.start()
         _announce(addresses, service.describe(), settings)
 
+        parts.push_async_callback((tasks := Tasks()).cancel)
+        tasks.start(_free_memory_when_idle(service))
         await _report_health(checks, schedulers[0], stop)
         await checks.enter_graceful_shutdown()
         await _drain(service, settings)
@@ -151,6 +155,17 @@ async def _report_health(checks: Any, scheduler: Scheduler, stop: asyncio.Event)
             was_down = not was_down
             for name in ("", SERVICE_NAME):
                 await checks.set(name, statuses.NOT_SERVING if was_down else statuses.SERVING)
+
+
+async def _free_memory_when_idle(service: Service) -> None:
+    """The allocator would keep for good what a burst of large requests took."""
+    freed_after = 0
+    while True:
+        before, was_idle = service.calls_begun, not service.in_flight
+        await asyncio.sleep(_IDLE_SECONDS)
+        if was_idle and freed_after != before == service.calls_begun:
+            heap.return_freed_memory()
+            freed_after = before
 
 
 async def _drain(service: Service, settings: Settings) -> None:
