@@ -6,10 +6,12 @@ import socket
 import sys
 from pathlib import Path
 
+import pytest
 import ray
 
 from patchwire.client import Client
 from patchwire.engines.ray import Preprocess
+from patchwire.errors import PatchwireError
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "Ray asks cloud metadata addresses when it starts"
 
@@ -35,5 +37,10 @@ with Client(workers=1) as client:
 page = {}
 exec((folder / "snippet.py").read_text(), page)
 assert [row["vision_patches_bthwc"].shape for row in page["rows"].take_all()] == [(15, 2, 40, 40, 3)] * 2
+patches = Preprocess("inkling", "jpg", manifest=True)
+sink = patches.shards((folder / "patches").as_uri(), min_samples=10)
+page["samples"].map_batches(patches).write_datasink(sink)
+with pytest.raises(PatchwireError, match="samples would be doubled"):
+    sink.on_write_start()
 ray.shutdown()
 (folder / "rows").write_bytes(pickle.dumps(rows))

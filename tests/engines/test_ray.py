@@ -17,13 +17,17 @@ from patchwire.errors import PatchwireError
 from patchwire.internal import arrays
 from patchwire.recipes.families.step3 import Step3p7ImageProcessor
 from tests.support import media, snippets
+from tests.support.datasets import manifest, members, run_here, tar, write
 from tests.support.servers import tool
 from tests.support.vectors import picture
 
 pytestmark = pytest.mark.slow
 
 
-def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
+@pytest.fixture(scope="module")
+def after_the_job(tmp_path_factory, model):
+    """The folder in which ray_job.py has run. Ray is slow to start, so one job does it all."""
+    tmp_path = tmp_path_factory.mktemp("ray")
     files = [
         b"<html>",
         b"junk",
@@ -38,7 +42,12 @@ def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
     # Only the wider pictures have tiles.
     recipes.save(Step3p7ImageProcessor(size=56, patch_size=24).as_recipe(), tmp_path / "tiles.json")
     snippets.fill(tmp_path, model)
-    (tmp_path / "snippet.py").write_text(*snippets.blocks("operations", "python"))
+    (tmp_path / "snippet.py").write_text("\n".join(snippets.blocks("datasets", "python")[1:]))
+    for shard in range(2):
+        samples = {f"{at}.jpg": media.encode(picture(40, 50, 3 * shard + at), "JPEG") for at in range(3)}
+        samples |= {"0.txt": "café\r\n".encode("utf-8-sig"), "0.cls": b"7", "1.json": b'{"id": "007"}'}
+        samples |= {"bad.jpg": b"<html>", "latin.jpg": samples["0.jpg"], "latin.txt": b"caf\xe9"}
+        write(tmp_path, {f"raw/part-{shard}.tar": tar(sorted(samples.items()))})
     alone = [
         "unshare",
         *([] if os.geteuid() == 0 else ["--map-root-user"]),
@@ -64,9 +73,13 @@ def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
         ]
         done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=240)
     assert done.returncode == 0, done.stderr[-4000:]
+    return tmp_path
 
+
+def test_a_data_set_gets_each_rows_tensors_or_its_error(after_the_job):
+    tmp_path = after_the_job
     for name, rows in pickle.loads((tmp_path / "rows").read_bytes()).items():
-        assert len(rows) == len(files)
+        assert len(rows) == 8
         for row in rows:
             try:
                 expected, reason = (
@@ -83,6 +96,45 @@ def test_a_data_set_gets_each_rows_tensors_or_its_error(tmp_path, model):
             for key, value in found.items():
                 stored = arrays.as_stored(expected[key])
                 assert (value.dtype, np.array_equal(value, stored)) == (stored.dtype, True), (name, key)
+
+
+@pytest.mark.parametrize(
+    ("folder", "flags"),
+    [
+        ("augmented", f"--model {snippets.VIT} --random-resized-crop 224 --flip 0.5 --seed 1 --seed-by-name"),
+        ("patches", "--recipe inkling"),
+    ],
+)
+def test_shards_to_shards_gives_what_the_command_gives(after_the_job, server, monkeypatch, folder, flags):
+    monkeypatch.chdir(after_the_job)
+    run_here(server, "raw", "--format", "tar", "--out", f"{folder}-by-run", *flags.split())
+    found = []
+    for out in (Path(folder), Path(f"{folder}-by-run")):
+        lines = sorted(manifest(out), key=lambda each: each["input"])
+        assert {path.name for path in out.iterdir()} == {"manifest.jsonl"}.union(*(each["files"] for each in lines))
+        same = ("name", "key", "shapes", "dtypes", "bucket", "box", "flipped", "seed", "fingerprint", "text")
+        described = [(e["input"], e["error_reason"], [e[name] for name in same if not e["error"]]) for e in lines]
+        found.append((described, sorted(member for path in out.glob("*.tar") for member in members(path))))
+    assert found[0] == found[1]
+    assert [each[1] for each in found[0][0]] == [None, None, None, "NOT_MEDIA", "INVALID_CAPTION"] * 2
+
+
+@pytest.mark.parametrize("resize", [recipes.RandomResizedCrop(8), None])
+def test_rows_share_a_call_where_their_shapes_allow_and_keep_their_own_draws(client, monkeypatch, resize):
+    calls, process_batch = [], client.process_batch
+    monkeypatch.setattr(
+        client, "process_batch", lambda *given, **rest: calls.append(1) or process_batch(*given, **rest)
+    )
+    recipe = recipes.frames(resize=resize, flip=0.5)
+    files = [*(media.encode(picture(20, 30 + at)) for at in range(5)), b"junk"]
+    batch = {"bytes": np.array(files, object), "id": np.arange(6)}
+    options = {"seed": 3, "seed_by_name": True, "manifest": True, "name_column": "id"}
+    found, in_process = (Preprocess(recipe, client=each, **options)(batch) for each in (client, None))
+    assert len(calls) == (resize is not None)
+    assert found["manifest"].tolist() == in_process["manifest"].tolist()
+    for at, data in enumerate(files[:5]):
+        expected = preprocessing.process(data, recipe, seed=recipes.item_seed(3, str(at)))
+        assert np.array_equal(found["frames"][at], expected["frames"])
 
 
 def test_what_is_no_rows_fault_fails_the_task():

@@ -3,7 +3,7 @@
 All of it runs in the caller's process: a server never opens a path or a URL.
 """
 
-from patchwire.preprocessing.datasets._archives import captions_of_row, read_items
+from patchwire.preprocessing.datasets._archives import captions_of_row, field_name, name_in_archive, read_items
 from patchwire.preprocessing.datasets._choosing import Filter, Seeds
 from patchwire.preprocessing.datasets._encoding import (
     DEFAULT_CRF,
@@ -18,7 +18,8 @@ from patchwire.preprocessing.datasets._encoding import (
     text_of,
 )
 from patchwire.preprocessing.datasets._finding import find_files, identity, local_path
-from patchwire.preprocessing.datasets._items import Item, clean_caption, is_archive, is_caption, safe_name
+from patchwire.preprocessing.datasets._folder import STAGING
+from patchwire.preprocessing.datasets._items import Item, clean_caption, is_archive, safe_name
 from patchwire.preprocessing.datasets._names import Keys
 from patchwire.preprocessing.datasets._records import MANIFEST, Record
 from patchwire.preprocessing.datasets._urls import file_system, is_url
@@ -36,6 +37,7 @@ __all__ = [
     "DEFAULT_CRF",
     "MANIFEST",
     "PREVIEW",
+    "STAGING",
     "TENSORS",
     "Content",
     "Encoder",
@@ -52,13 +54,14 @@ __all__ = [
     "add_sample",
     "captions_of_row",
     "clean_caption",
+    "field_name",
     "file_system",
     "find_files",
     "identity",
     "is_archive",
-    "is_caption",
     "is_url",
     "local_path",
+    "name_in_archive",
     "open_writer",
     "possible_tensors",
     "read_items",

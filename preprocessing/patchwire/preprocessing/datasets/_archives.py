@@ -161,7 +161,12 @@ def _samples(
             message = f"{media.label} is in a sample with no field {column!r}: give the extension of the media"
             yield Item.failing(media.label, media.source, full_name, InvalidArgument(message, "NO_MEDIA"))
         else:
-            yield Item(media, full_name, {_field_name(each): file(other) for each, other in fields.items()})
+            yield Item(media, full_name, {field_name(each): file(other) for each, other in fields.items()})
+
+
+def name_in_archive(archive: str, member: str) -> str:
+    """The name that an item has where its archive was named by itself."""
+    return f"{ARCHIVE.sub('', safe_name(archive).rpartition('/')[2])}/{safe_name(member)}"
 
 
 def sample_key(name: str) -> str:
@@ -198,7 +203,7 @@ def _parquet_items(content: IO[bytes], archive: File, name: str, column: str | N
 
 def captions_of_row(row: Mapping[str, Any]) -> dict[str, bytes]:
     """A table's other columns, as the fields of a WebDataset sample."""
-    fields = {f"{_field_name(key)}.bin": held for key, value in row.items() if (held := _bytes_of(value)) is not None}
+    fields = {f"{field_name(key)}.bin": held for key, value in row.items() if (held := _bytes_of(value)) is not None}
     if others := {key: _as_json(value) for key, value in row.items() if _bytes_of(value) is None}:
         fields["json"] = json.dumps(others, ensure_ascii=False).encode()
     lower = {key.strip().lower(): value for key, value in others.items()}
@@ -234,7 +239,7 @@ def _as_json(value: object) -> object:
     return value if isinstance(value, str | int | None) else str(value)
 
 
-def _field_name(name: str) -> str:
+def field_name(name: str) -> str:
     return safe_name(name).replace("/", "_").lower()
 
 
