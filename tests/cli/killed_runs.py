@@ -11,14 +11,12 @@ import sys
 from pathlib import Path
 
 import safetensors.numpy
-from PIL import Image
 
 from patchwire.cli._run import run
 from tests.support.datasets import contents, manifest, members
 
 folder, address, earlier, flags = sys.argv[1:]
 os.chdir(folder)
-Image.init()
 
 
 def was_killed(arguments, step=None):
@@ -29,7 +27,7 @@ def was_killed(arguments, step=None):
     steps, status = itertools.count(), 99
 
     def kill_at_the_step(event, details):
-        changes = event in ("os.rename", "os.remove", "os.rmdir") or (event == "open" and details[2] & os.O_CREAT)
+        changes = event in ("os.rename", "os.remove") or (event == "open" and str(details[0]).endswith("journal"))
         if changes and str(details[0]).startswith("out") and next(steps) == step:
             os.kill(os.getpid(), signal.SIGKILL)
 

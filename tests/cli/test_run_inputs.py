@@ -92,6 +92,16 @@ def test_a_column_picks_the_media_of_a_sample_and_the_rest_travels(prepare):
     assert "no field 'jpg'" in errors()["s/b.txt"]
 
 
+@pytest.mark.parametrize(("member", "flags"), [("a.front.png", ""), ("a.image", ""), ("a.in.png", "--column .IN.png")])
+def test_a_caption_belongs_to_its_sample_whatever_the_media_is_called(prepare, member, flags):
+    assert prepare(f"s.tar --format png {flags}", {"s.tar": tar({member: png(1), "a.txt": b"one"})}).exit_code == 0
+    assert levels_and_texts() == {f"s/{member}": (1, "one")}
+
+
+def test_an_empty_caption_is_a_warning(prepare):
+    assert "in/a.png: its caption is empty" in prepare("in", {"in/a.png": png(1), "in/a.txt": b"\n"}).stderr
+
+
 def test_samples_that_share_a_name_in_one_shard_keep_their_own_captions(prepare):
     shard = [part for level in (1, 2, 3) for part in (("a.png", png(level)), ("a.txt", b"%d" % level))]
     prepare("s.tar --format png", {"s.tar": tar(shard)})

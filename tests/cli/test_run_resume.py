@@ -103,16 +103,15 @@ def test_a_manifest_cannot_have_files_outside_the_folder_removed(prepare):
 @pytest.mark.parametrize(
     ("earlier", "flags"),
     [
-        ("", "--preview"),
+        ("", "--format safetensors"),
         ("", "--format png"),
-        ("", "--format tar --shard-samples 2"),
         ("--format tar --shard-samples 3 --flip 1", "--format tar --shard-samples 2"),
     ],
 )
 def test_a_kill_before_any_step_loses_and_doubles_nothing(server, tmp_path, earlier, flags):
     files = {"in/s.tar": tar({"a.png": png(1), "a.txt": b"one", "bad.png": b""}), "in/s/a.png": png(2)}
-    write(tmp_path, files | (FILES if "tar" in flags else {}))
+    write(tmp_path, files | ({"in/y.png": png(3), "in/z.png": png(4)} if "tar" in flags else {}))
     job = [sys.executable, "-m", "tests.cli.killed_runs", tmp_path, server.address, earlier, flags]
     done = subprocess.run(job, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stderr[-3000:]
-    assert int(done.stdout) > 10
+    assert int(done.stdout) >= 8

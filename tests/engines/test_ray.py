@@ -113,7 +113,9 @@ def test_shards_to_shards_gives_what_the_command_gives(after_the_job, server, mo
         lines = sorted(manifest(out), key=lambda each: each["input"])
         assert {path.name for path in out.iterdir()} == {"manifest.jsonl"}.union(*(each["files"] for each in lines))
         same = ("name", "key", "shapes", "dtypes", "bucket", "box", "flipped", "seed", "fingerprint", "text")
-        described = [(e["input"], e["error_reason"], [e[name] for name in same if not e["error"]]) for e in lines]
+        described = [
+            (Path(e["input"]).resolve(), e["error_reason"], [e[name] for name in same if not e["error"]]) for e in lines
+        ]
         found.append((described, sorted(member for path in out.glob("*.tar") for member in members(path))))
     assert found[0] == found[1]
     assert [each[1] for each in found[0][0]] == [None, None, None, "NOT_MEDIA", "INVALID_CAPTION"] * 2

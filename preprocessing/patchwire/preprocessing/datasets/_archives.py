@@ -21,6 +21,7 @@ from patchwire.preprocessing.datasets._items import (
     File,
     Held,
     Item,
+    is_caption,
     pair,
     safe_name,
     unreadable,
@@ -155,7 +156,11 @@ def _samples(
         # Any other member is a field of its sample, such as a label or an embedding.
         return "." in own.rpartition("/")[2] and own.rpartition(".")[2].lower() not in MEDIA_EXTENSIONS
 
-    for own, fields in pair(run, travels).items():
+    paired = pair(run, travels, sample_key)
+    if column is None:  # A sample with no extension that we know may yet have media, since content decides.
+        unknown = {own: paired.pop(own) for own in [*paired] if travels(own)}
+        paired |= pair(unknown, is_caption, sample_key)
+    for own, fields in paired.items():
         media, full_name = file(own), f"{name}/{safe_name(own)}"
         if column is not None and travels(own):
             message = f"{media.label} is in a sample with no field {column!r}: give the extension of the media"

@@ -138,6 +138,8 @@ def possible_tensors(recipe: Recipe) -> Iterator[TensorSpec]:
 
 
 def _with_captions(output: Output, captions: Captions) -> Output:
+    if output.record.text == "":
+        output.record.warnings = [*output.record.warnings, "its caption is empty"]
     for name, content in captions.items():
         output.files[f".source.{name}" if f".{name}" in output.files else f".{name}"] = content
     return output

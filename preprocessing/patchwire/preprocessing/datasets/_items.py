@@ -129,17 +129,19 @@ def clean_caption(name: str, content: bytes, label: str) -> bytes:
     return text.encode()
 
 
-def pair(names: Iterable[str], travels: Callable[[str], bool]) -> dict[str, dict[str, str]]:
+def pair(
+    names: Iterable[str], travels: Callable[[str], bool], key: Callable[[str], str] = str
+) -> dict[str, dict[str, str]]:
     """For each name that is media, the names that travel with it by their extensions.
 
-    `a.txt`, `a.jpg.txt` and `a.en.txt` all belong to `a.jpg`. A name that belongs to nothing stays among the media,
-    so that it is reported.
+    `a.txt`, `a.jpg.txt` and `a.en.txt` all belong to `a.jpg`, and so do those that start with its `key`. A name that
+    belongs to nothing stays among the media, so that it is reported.
     """
     paired: dict[str, dict[str, str]] = {name: {} for name in names}
     owners: dict[str, list[str]] = {}
     for name in paired:
         if not travels(name):
-            for prefix in {name, without_extension(name)}:
+            for prefix in {name, without_extension(name), key(name)}:
                 owners.setdefault(prefix, []).append(name)
     for name in [*filter(travels, paired)]:
         prefix = without_extension(name)

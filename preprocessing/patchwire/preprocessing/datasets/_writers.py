@@ -20,6 +20,7 @@ from patchwire.preprocessing.datasets._records import MANIFEST, Record
 
 # A picture must not take a stem under which it would seem to have another's caption, or lend its own.
 _GUARDED = (".png", ".mp4", "/000000.png", ".txt", ".json")
+_MAX_REMARKS = 20
 
 
 class Unwritable(FailedPrecondition):
@@ -103,7 +104,7 @@ class Writer:
 class FileWriter(Writer):
     def __init__(self, folder: Folder, format: str, warn: Callable[[str], object]) -> None:
         super().__init__(folder, format, warn)
-        self._stems = Stems()
+        self._stems, self._renamed = Stems(), 0
 
     def write(self, output: Output, label: str) -> None:
         record, root = output.record, self._folder.path
@@ -132,7 +133,10 @@ class FileWriter(Writer):
             old_fingerprint = json.loads(saved_metadata(root / (stem + TENSORS)).get("plan", "{}")).get("fingerprint")
         self._note_replacing(stem + first, old_fingerprint, record.fingerprint)
         self._folder.commit([record], staged, [each for each in old_files if each not in staged])
-        if stem != name:
+        self._renamed += stem != name
+        if stem != name and self._renamed == _MAX_REMARKS + 1:
+            self._warn(f"More inputs share their names: {root / MANIFEST} says where each went")
+        elif stem != name and self._renamed <= _MAX_REMARKS:
             self._warn(f"{label}: another input has that name, so this went to {root / (record.output or '')}")
 
     def _stem_for(self, record: Record, earlier: Record | None, suffixes: Sequence[str]) -> tuple[str, str]:

@@ -1,0 +1,57 @@
+"""What `patchwire run` itself costs as a data set grows, with distinct names and with one name for every input."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import harness, inputs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=int, nargs="+", default=[1000, 5000], help="the sizes, such as 10000 100000")
+    parser.add_argument("--format", default="safetensors")
+    options, rows = parser.parse_args(), []
+    with harness.serve("--workers", "1") as server, tempfile.TemporaryDirectory() as parent:
+        print(harness.describe_machine(server))
+        photo, folder = inputs.photo(16, 16), Path(parent)
+        for number in range(max(options.files)):
+            (folder / str(number)).mkdir()
+            for offset, name in enumerate([f"{number}.jpg", "same.jpg"]):
+                (folder / str(number) / name).write_bytes(inputs.unique(photo, 2 * number + offset))
+        flags = ["--recipe", "frames", "--format", options.format, "--out", "out", "--server", server.address]
+        for count in options.files:
+            cells = []
+            for name in ("[0-9]*.jpg", "same.jpg"):
+                shutil.rmtree(folder / "out", ignore_errors=True)
+                arguments = [f"{{0..{count - 1}}}/{name}", *flags]
+                cells.append(cost(folder, arguments, count))
+            cells.append(cost(folder, [*arguments, "--resume"], count))
+            each = [f"{seconds / count * 1000:.2f} ms, {megabytes:.0f} MB" for seconds, megabytes in cells]
+            rows.append((f"{count:,}", *each, f"{cells[1][0] / cells[0][0]:.2f}×"))
+    heads = ("files", "distinct names", "one name", "one name, all done, --resume", "one name over distinct")
+    title = "The command's CPU time for each file, start-up included, and its peak memory. That time should not grow."
+    harness.print_table(title, heads, rows)
+
+
+def cost(folder: Path, arguments: list[str], count: int) -> tuple[float, float]:
+    """CPU seconds and peak megabytes."""
+    command = [sys.executable, "-m", "patchwire.cli", "run", *arguments]
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    with (folder / "out/manifest.jsonl").open("rb") as lines:
+        outputs = {(record["output"], record["key"]) for record in map(json.loads, lines) if record["output"]}
+    if process.returncode or len(outputs) != count:
+        raise SystemExit(
+            f"{len(outputs)} of {count} inputs have an output of their own, so the time would mean nothing"
+        )
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+if __name__ == "__main__":
+    main()
