@@ -92,6 +92,7 @@ benchmark-videos: install $(VENV)/.benchmark ffmpeg
 
 benchmark-load: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.load
+	$(BIN)/python -m benchmarks.datasets
 	$(BIN)/python -m benchmarks.sandbox
 
 benchmark-reduction: install $(VENV)/.test

@@ -40,7 +40,6 @@ OUTCOMES = {
 # These need an environment or a network namespace of their own.
 PYTHON_RUN_BY = {
     "datasets": "tests/docs/test_datasets.py",
-    "operations": "tests/engines/test_ray.py",
     "sglang": "tests/engines/serving/sglang_job.py",
     "vllm": "tests/engines/serving/test_vllm_llm.py",
 }
