@@ -110,3 +110,18 @@ def test_joined_waveforms_are_padded_rows_with_their_lengths(client, recipe):
     joined, alone = client.process_prompt(items, recipe), [client.process(each, recipe)["waveform"] for each in items]
     assert joined["waveform_lengths"].tolist() == [*map(len, alone)]
     np.testing.assert_array_equal(joined["waveform"], [np.pad(each, (0, len(alone[2]) - len(each))) for each in alone])
+
+
+def test_a_batch_has_each_items_waveform(each_transport):
+    items = [MP3, media.clip(), sound_file("FLAC", 1)]
+    batch = each_transport.process_batch(items, EMPTY)
+    assert batch["waveform_lengths"].tolist() == [40000, 0, 16000]
+    np.testing.assert_array_equal(batch["waveform"][2, :16000], reference(items[2]))
+    assert batch == preprocessing.process_batch(items, EMPTY)
+
+
+@pytest.mark.parametrize("recipe", ["audio", recipes.frames(audio=recipes.audio())], ids=["alone", "video"])
+def test_each_window_has_its_own_sound(each_transport, recipe):
+    windows = each_transport.process_windows(VIDEO, recipe, [(2, 3), (0, 1)])
+    expected = [reference(VIDEO)[32000:48000], reference(VIDEO)[:16000]]
+    np.testing.assert_array_equal([each["waveform"] for each in windows], expected)

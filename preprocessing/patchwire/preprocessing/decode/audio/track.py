@@ -35,8 +35,8 @@ _CONTAINERS = {
     "hevc": "a raw stream",
 }
 _DEMUXERS = {name: demuxer for demuxer, name in _CONTAINERS.items()}
-_BYTES_PER_TRACK = 64 << 10
-"""For a decoder that is never opened. FFmpeg reads at most 1,000 tracks."""
+_BYTES_PER_TRACK = 1 << 20
+"""For a parser, and a decoder that is never opened."""
 _PCM = [f"{kind}{order}" for kind in ("s16", "s24", "s32", "f32", "f64") for order in ("le", "be")]
 _CODECS = {
     **dict.fromkeys((f"pcm_{name}" for name in (*_PCM, "u8", "s8", "alaw", "mulaw", "dvd", "bluray")), "PCM"),
