@@ -14,7 +14,7 @@ from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.internal import buffers, checks
 from patchwire.internal.inputs import Media
 from patchwire.plan import Size, TensorSpec
-from patchwire.recipes import FrameSampling, Recipe, item_seed
+from patchwire.recipes import FrameSampling, Recipe, Waveform, item_seed
 from patchwire.recipes.recipe import draws_a_seed, for_video, samples_frames
 from patchwire.results import BatchResult, Outcome, Plan, Result
 
@@ -56,6 +56,10 @@ def windows_of(media: Media, windows: Sequence[Window], recipe: Recipe, seed: Se
 def with_sampling(recipe: Recipe, sampling: FrameSampling | None) -> Recipe:
     if sampling is None:
         return recipe
+    if isinstance(recipe.layout, Waveform):
+        times: dict[str, Any] = {"start_seconds": sampling.start_seconds, "end_seconds": sampling.end_seconds}
+        if sampling == FrameSampling(**times):
+            return replace(recipe, layout=replace(recipe.layout, **times))
     if recipe.video is not None:
         return replace(recipe, video=replace(recipe.video, sampling=sampling))
     return replace(recipe, sampling=sampling)

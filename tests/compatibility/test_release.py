@@ -11,7 +11,7 @@ from patchwire.errors import FailedPrecondition
 from patchwire.recipes.pretrained import from_config
 from tests.compatibility import cases
 from tests.compatibility.cases import recorded
-from tests.support import release
+from tests.support import release, sounds
 from tests.support.relay import relay
 from tests.support.servers import serve
 
@@ -90,6 +90,14 @@ def test_the_released_server_which_has_no_layouts_sends_todays_sdk_whole_tensors
 def test_what_the_released_server_does_not_know_is_an_error(released_server, recipe):
     with Client(released_server.address) as client, pytest.raises(FailedPrecondition, match="upgrade the server"):
         client.process(cases.media(cases.PHOTO), recipe)
+
+
+@pytest.mark.parametrize("recipe", [recipes.audio(), recipes.frames(audio=recipes.audio())], ids=["alone", "video"])
+def test_the_released_server_does_not_drop_the_sound(released_server, recipe):
+    with Client(released_server.address) as client:
+        for call in (client.process, client.plan, lambda *arguments: list(client.stream(*arguments))):
+            with pytest.raises(FailedPrecondition, match="upgrade the server"):
+                call(sounds.flash_and_beep(), recipe)
 
 
 def test_the_released_server_neither_plans_nor_samples_without_the_augmentation(released_server):

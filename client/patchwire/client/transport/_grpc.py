@@ -120,7 +120,9 @@ class Channel:
         if code != grpc.StatusCode.CANCELLED or not call.is_cancelled:
             for key, value in failure.trailing_metadata() or ():
                 if key == STATUS_DETAILS_KEY:
-                    return error_from_status(status_pb2.Status.FromString(value))
+                    error = error_from_status(status_pb2.Status.FromString(value))
+                    # The SDK always sends one, so it is of a kind that this server does not know.
+                    return too_old(error.request_id) if str(error).startswith("the recipe has no layout") else error
         if code in _BROKEN_OFF and not call.is_cancelled and not self._is_closed:
             # patchwire's own errors have details, so this is a proxy's word for a server that it has lost.
             code = grpc.StatusCode.UNAVAILABLE
