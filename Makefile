@@ -15,7 +15,7 @@ PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
 GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test test-fast lint test-gpu test-image soak fuzz test-engines test-vllm test-vllm-quick test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-reduction benchmark-release benchmark-vllm stubs install ffmpeg clean
+.PHONY: demo test test-fast lint test-gpu test-image soak fuzz test-engines test-vllm test-vllm-quick test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-training benchmark-reduction benchmark-release benchmark-vllm stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -66,7 +66,7 @@ lint: install $(VENV)/.test $(GENERATOR)/.installed
 	@diff -rq -x '*.proto' -x '__*' protos/patchwire $(GENERATOR)/out/patchwire \
 		|| { echo "The committed stubs are out of date: run make stubs"; exit 1; }
 
-benchmark: benchmark-images benchmark-families benchmark-models benchmark-videos benchmark-load benchmark-reduction
+benchmark: benchmark-images benchmark-families benchmark-models benchmark-videos benchmark-load benchmark-training benchmark-reduction
 	$(BIN)/python -m benchmarks.chart
 
 benchmark-images: install $(VENV)/.benchmark
@@ -94,6 +94,9 @@ benchmark-load: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.load
 	$(BIN)/python -m benchmarks.datasets
 	$(BIN)/python -m benchmarks.sandbox
+
+benchmark-training: install $(VENV)/.test
+	$(BIN)/python -m benchmarks.training $(BENCHMARK_ARGS)
 
 benchmark-reduction: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.reduction $(BENCHMARK_ARGS)

@@ -99,6 +99,13 @@ def test_a_sample_of_large_pillow_images_stays_in_process(client):
     assert kept == client.sample(LARGE[..., :3], LARGE[..., :3], buckets=[(16, 16)], flip=1)
 
 
+def test_a_batch_of_large_pillow_images_stays_in_process(client):
+    recipe, pixels = recipes.frames(resize=recipes.RandomResizedCrop(8)), LARGE[..., :3]
+    kept = client.process_batch([{"image": Image.fromarray(pixels)}, Image.fromarray(pixels)], recipe, 5)
+    assert kept.transport == "in_process"
+    assert kept == client.process_batch([pixels, pixels], recipe, 5)
+
+
 def test_a_small_pillow_image_goes_to_the_server(client):
     assert client.process(Image.fromarray(PIXELS), "frames").transport != "in_process"
 

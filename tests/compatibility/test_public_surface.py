@@ -13,7 +13,7 @@ from patchwire.v1 import preprocessing_pb2, recipe_pb2
 pytestmark = pytest.mark.slow
 
 MODULES = ("client", "errors", "media", "preprocessing", "preprocessing.batching", "recipes", "results", "wire")
-MODULES += ("engines.ray", "engines.sglang", "engines.transformers", "engines.vllm")
+MODULES += ("engines.ray", "engines.sglang", "engines.torch", "engines.transformers", "engines.vllm")
 
 
 def with_arguments(name, value):

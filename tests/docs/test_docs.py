@@ -41,6 +41,7 @@ OUTCOMES = {
 PYTHON_RUN_BY = {
     "datasets": "tests/docs/test_datasets.py",
     "sglang": "tests/engines/serving/sglang_job.py",
+    "training": "tests/docs/test_training.py",
     "vllm": "tests/engines/serving/test_vllm_llm.py",
 }
 COMMANDS_RUN_BY = {
@@ -52,7 +53,7 @@ COMMANDS_RUN_BY = {
     "export ": "tests/engines/serving/test_sglang_engine.py",
     "python -m sglang.launch_server": "tests/support/sglang_engine.py",
 }
-COMMANDS = {command for page in PAGES if page != "datasets" for command in snippets.commands(page)}
+COMMANDS = {command for page in PAGES if page not in ("datasets", "training") for command in snippets.commands(page)}
 
 
 @pytest.fixture

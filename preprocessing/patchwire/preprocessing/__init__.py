@@ -145,7 +145,7 @@ def _outcomes(
                 job.allocate = lambda specs, index=index: {spec.name: rows.empty(index, spec) for spec in specs}  # type: ignore[misc]
             outcome: Result | InvalidArgument
             try:
-                source = source or opened.enter_context(open_media(media))
+                source = source or opened.enter_context(open_media(media, in_process=True))
                 (outcome,) = pipeline.run(source, job)
             except InvalidArgument as error:
                 outcome = batches.named(error, index, is_window=sampling is not None)
