@@ -1,42 +1,35 @@
-"""Twice the load that a server can hold, with bad files, cancellations and killed workers.
+"""A server on its defaults under more load than it can hold, with bad files, killed workers and callers that abuse it.
 
-It fails unless every reply is exact or a clear error, and the server's memory and descriptors stay flat.
+It fails unless every reply is exact or a clear error, the processes stay within the budget and its stated overheads,
+small pictures are answered in time, and nothing grows. Flags that it does not know go to the server.
 """
 
 import argparse
+import itertools
+import multiprocessing
 import random
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import psutil
 
-from benchmarks import harness
+from benchmarks import abuse, harness, inputs
 from patchwire import preprocessing, recipes
 from patchwire.client import Client
 from patchwire.errors import PatchwireError
 from patchwire.results import Result
+from patchwire.server.settings import SPARE_WORKERS
 from tests.support import media, vectors
+from tests.support.servers import Server, serve
 
-WORKERS, QUEUE = 2, 4
-CALLERS = 2 * (WORKERS + 2 * QUEUE)  # Pictures and videos each have a queue.
-FLAGS = (
-    "--workers",
-    WORKERS,
-    "--max-queue",
-    QUEUE,
-    "--memory-budget",
-    "400MB",
-    "--cache-bytes",
-    "16MB",
-    "--log-level",
-    "error",
-)
-PASSING = {"QUEUE_FULL", "WORKER_DIED"}
+CALLERS = 12
+PROCESS_BYTES = 100 << 20
 MAX_GROWTH_MEGABYTES, MAX_GROWTH_DESCRIPTORS = 60, 8
 
 
@@ -79,90 +72,155 @@ def one_call(client: Client, cases: dict[str, list[Case]], draw: random.Random) 
         result = client.process(case.data, case.recipe, timeout=draw.uniform(0, 0.05) if kind == "hasty" else 120)
     except PatchwireError as error:
         time.sleep(error.retry_after_seconds or 0)
-        is_clear = error.reason in PASSING or error.reason == (
+        is_clear = error.reason in abuse.PASSING or error.reason == (
             "DEADLINE_EXCEEDED" if kind == "hasty" else case.expected
         )
         return error.reason if is_clear else f"UNEXPECTED {error.reason}: {error}"
     return ("exact, from the cache" if result.cached else "exact") if result == case.expected else "WRONG BYTES"
 
 
-def use_of(server: harness.Server) -> tuple[float, int]:
+def small_pictures(address: str, seconds: float) -> tuple[list[float], Counter[str]]:
+    """The time that each took, with its retries. It has a process of its own, so other callers cannot slow it."""
+    case, waits, outcomes = Case.of(media.encode(vectors.picture(375, 500), "JPEG"), recipes.inkling()), [], Counter()
+    deadline = time.monotonic() + seconds
+    with Client(address) as local, Client(address, "stream") as remote:
+        for client in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.cycle([local, remote])):
+            start = time.perf_counter()
+            try:
+                result = client.process(inputs.unique(case.data, random.getrandbits(31)), case.recipe, timeout=120)
+                waits.append(time.perf_counter() - start)
+                outcomes["small picture: exact" if result == case.expected else "WRONG BYTES"] += 1
+            except PatchwireError as error:
+                waits.append(np.inf)
+                outcomes[abuse.judged("small picture", error.reason)] += 1
+            time.sleep(0.02)
+    return waits, outcomes
+
+
+def use_of(server: Server) -> tuple[float, int]:
     """Megabytes, with shared pages counted once, and descriptors, of the server and its workers."""
     megabytes = descriptors = 0
-    for process in (server.process, *server.process.children()):
+    for process in (psutil.Process(server.process.pid), *server.workers):
         with suppress(psutil.Error):
             megabytes += process.memory_full_info().pss / 1e6
             descriptors += process.num_fds()
     return megabytes, descriptors
 
 
-def under_load(
-    server: harness.Server, seconds: float, kill_every: float, outcomes: Counter[str], call: Callable[..., str]
-) -> tuple[float, int]:
-    """Gives the peak of `use_of`."""
-    deadline, peak = time.monotonic() + seconds, (0.0, 0)
+def allowed_megabytes(server: Server) -> float:
+    """The sum that the manual gives."""
+    with Client(server.address, "stream") as client:
+        info = client.info()
+    processes = 1 + info.workers + SPARE_WORKERS
+    return (1.5 * info.limits["memory_budget"] + info.limits["cache_bytes"] + processes * PROCESS_BYTES) / 1e6
 
-    def caller(seed: float) -> Counter[str]:
+
+def kill_a_worker(server: Server, freezes_the_next: bool) -> None:
+    before = server.workers
+    with suppress(psutil.NoSuchProcess, IndexError):
+        random.choice(before).kill()
+        for _ in range(50 * freezes_the_next):
+            time.sleep(0.01)
+            for starting in set(server.workers) - set(before):
+                if "patchwire.server.worker" in starting.cmdline():  # Until then it shares the server's memory.
+                    starting.suspend()
+                    return
+
+
+@dataclass
+class Soak:
+    server: Server
+    call: Callable[[Client, random.Random], str]
+    abuses: list[abuse.Abuse]
+    apart: Executor
+    kill_every: float
+    outcomes: Counter[str]
+    waits: list[float]
+
+    def under_load(self, seconds: float) -> tuple[float, int]:
+        """Gives the peak of `use_of`."""
+        stop, peak = threading.Event(), (0.0, 0)
+        timed = self.apart.submit(small_pictures, self.server.address, seconds)
+        with ThreadPoolExecutor(CALLERS + len(self.abuses)) as threads:
+            running = [threads.submit(self._caller, self.outcomes.total() + each, stop) for each in range(CALLERS)]
+            running += [threads.submit(self._abuser, each, stop) for each in self.abuses]
+            next_kill = time.monotonic() + self.kill_every / 2
+            while not timed.done():
+                time.sleep(0.25)
+                peak = tuple(map(max, peak, use_of(self.server)))
+                if time.monotonic() > next_kill:
+                    next_kill += self.kill_every
+                    self.outcomes["workers killed"] += 1
+                    kill_a_worker(self.server, freezes_the_next=self.outcomes["workers killed"] % 10 == 1)
+            stop.set()
+            for each in running:
+                self.outcomes.update(each.result())
+        waits, outcomes = timed.result()
+        self.waits += waits
+        self.outcomes.update(outcomes)
+        return peak
+
+    def at_rest(self) -> tuple[float, int, int]:
+        for _ in range(15):  # A frozen start is ended after 10 s.
+            if psutil.STATUS_STOPPED in [each.status() for each in self.server.workers]:
+                time.sleep(1)
+        time.sleep(4)  # The processes give memory back after a second or two.
+        metrics = self.server.metrics()
+        for name in ("busy_workers", "calls_in_flight", "memory_in_use_bytes", "request_bytes", "spool_bytes"):
+            assert not metrics[f"patchwire_{name}"], f"{name} is not back at 0"
+        return *use_of(self.server), len(self.server.workers)
+
+    def _caller(self, seed: int, stop: threading.Event) -> Counter[str]:
         draw, counts = random.Random(seed), Counter()
-        while time.monotonic() < deadline:
-            with Client(server.address, draw.choice(["auto", "stream"]), retries=draw.choice([0, 3])) as client:
-                counts.update(call(client, draw) for _ in range(20) if time.monotonic() < deadline)
+        while not stop.is_set():
+            with Client(self.server.address, draw.choice(["auto", "stream"]), retries=draw.choice([0, 3])) as client:
+                counts.update(self.call(client, draw) for _ in range(20) if not stop.is_set())
         return counts
 
-    with ThreadPoolExecutor(CALLERS) as threads:
-        running = [threads.submit(caller, outcomes.total() + number) for number in range(CALLERS)]
-        next_kill = time.monotonic() + kill_every / 2
-        while time.monotonic() < deadline:
-            time.sleep(0.5)
-            peak = tuple(map(max, peak, use_of(server)))
-            if time.monotonic() > next_kill:
-                next_kill += kill_every
-                with suppress(psutil.NoSuchProcess):
-                    random.choice(server.process.children()).kill()
-                    outcomes["workers killed"] += 1
-        for each in running:
-            outcomes.update(each.result())
-    return peak
-
-
-def at_rest(server: harness.Server) -> tuple[float, int, int]:
-    time.sleep(3)  # Workers give memory back after a second.
-    with Client(server.address, "stream") as client:
-        assert client.info().busy_workers == 0, "a worker is still held"
-    return *use_of(server), len(server.process.children())
+    def _abuser(self, one_round: abuse.Abuse, stop: threading.Event) -> Counter[str]:
+        counts = Counter(one_round(self.server, stop))
+        while not stop.wait(random.uniform(5, 25)):
+            counts.update(one_round(self.server, stop))
+        return counts
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--kill-every", type=float, default=5, help="seconds between two killed workers")
-    options = parser.parse_args()
-    cases, outcomes, rows = make_cases(), Counter(), []
+    parser.add_argument("--max-p99", type=float, default=1, help="seconds that a small picture may take")
+    parser.add_argument("--scale", type=float, default=1, help="of the abusers' numbers and sizes")
+    options, flags = parser.parse_known_args()
+    cases, abuses = make_cases(), abuse.prepare(options.scale)
     parts = min(5, max(2, int(options.seconds // 60)))
-    with harness.serve(*map(str, FLAGS)) as server:
-        for _ in range(parts):
-            peak = under_load(
-                server,
-                options.seconds / parts,
-                options.kill_every,
-                outcomes,
-                lambda client, draw: one_call(client, cases, draw),
-            )
-            rows.append((*peak, *at_rest(server)))
-    harness.print_table("Outcomes", ("", "count"), [(name, f"{count:,}") for name, count in outcomes.most_common()])
+    with (
+        serve("--metrics-listen", "127.0.0.1:0", *flags, cache=True) as server,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart,
+    ):
+        allowed = allowed_megabytes(server)
+        soak = Soak(
+            server, lambda client, draw: one_call(client, cases, draw), abuses, apart, options.kill_every, Counter(), []
+        )
+        rows = [(*soak.under_load(options.seconds / parts), *soak.at_rest()) for _ in range(parts)]
+    harness.print_table("Outcomes", ("", "count"), [(name, f"{n:,}") for name, n in sorted(soak.outcomes.items())])
     heads = ("part", "peak MB", "peak descriptors", "MB at rest", "descriptors at rest", "workers")
-    harness.print_table(
-        "The server and its workers", heads, [[f"{each:.0f}" for each in (at, *row)] for at, row in enumerate(rows, 1)]
-    )
+    cells = [[f"{each:.0f}" for each in (at, *row)] for at, row in enumerate(rows, 1)]
+    harness.print_table(f"The server and its workers, which may take {allowed:,.0f} MB", heads, cells)
+    median, p99, most = np.quantile(soak.waits, [0.5, 0.99, 1], method="lower")
+    times = [f"{len(soak.waits):,}", *(f"{1000 * each:.0f}" for each in (median, p99, most))]
+    harness.print_table("Small pictures, in ms", ("count", "median", "p99", "most"), [times])
 
     (*_, first_megabytes, first_descriptors, first_workers), (*_, megabytes, descriptors, workers) = rows[0], rows[-1]
-    spares = max(0, workers - first_workers)
-    if any(name.startswith(("WRONG", "UNEXPECTED")) for name in outcomes):
-        raise SystemExit("a reply was neither exact nor a clear error")
-    if megabytes - first_megabytes > MAX_GROWTH_MEGABYTES * (
-        1 + spares
-    ) or descriptors - first_descriptors > MAX_GROWTH_DESCRIPTORS * (1 + spares):
-        raise SystemExit("memory or descriptors grew")
+    processes = 1 + max(0, workers - first_workers)
+    for has_failed, cause in (
+        (any(name.startswith(("WRONG", "UNEXPECTED")) for name in soak.outcomes), "a reply was wrong or unclear"),
+        (max(row[0] for row in rows) > allowed, "memory passed the budget and its overheads"),
+        (p99 > options.max_p99, "small pictures waited too long"),
+        (megabytes - first_megabytes > MAX_GROWTH_MEGABYTES * processes, "memory grew"),
+        (descriptors - first_descriptors > MAX_GROWTH_DESCRIPTORS * processes, "descriptors grew"),
+    ):
+        if has_failed:
+            raise SystemExit(cause)
 
 
 if __name__ == "__main__":
