@@ -34,7 +34,8 @@ class _LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except click.ClickException as error:
-            error.message = printable(error.message)  # click quotes arguments, which a shell's * can have made.
+            # click quotes arguments, which a shell's * can have made.
+            error.message = printable(error.message)  # type: ignore[misc]
             raise
 
 

@@ -103,6 +103,7 @@ def test_with_no_sandbox_every_attempt_works(short_path):
 
 
 @needs_landlock
+@pytest.mark.slow
 def test_by_default_a_worker_and_its_replacement_can_only_load_code(short_path):
     with taken_over(short_path) as (server, client, what_works):
         assert what_works() == what_works(on_thread=True) == ["import"]
