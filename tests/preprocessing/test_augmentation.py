@@ -54,7 +54,7 @@ def test_the_box_is_in_the_upright_picture():
 
 def test_a_seed_draws_the_same_in_every_release():
     plan = preprocessing.plan(PIXELS, RECIPE, seed=7)
-    assert (plan.box, plan.flipped) == ((14, 34, 75, 74), False)
+    assert (plan.box, plan.flipped) == ((20, 16, 60, 64), True)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 500), (500, 1), (2, 3)])

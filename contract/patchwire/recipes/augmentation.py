@@ -3,8 +3,8 @@
 import hashlib
 import math
 import numbers
-import random
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from patchwire.plan import Box, Filter, Resized, Size, Source, View, unfit
 from patchwire.recipes.resizing import FixedResizing, ShortestEdge, checked_filter, checked_size, resized
 
 _TRIES = 10
+_WORDS = struct.Struct(f"<{1 + 2 * _TRIES + 2}Q")
+"""Enough for a flip, each try's area and shape, and a place."""
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -106,18 +108,19 @@ def item_seed(seed: int, key: int | str) -> int:
 
 
 def draw(source: Source, rule: Resizing | None, flip: float, seed: int) -> Draw:
-    # The text keeps these numbers apart from those that choose frames. Python promises only random() across releases.
-    chance = random.Random(f"augmentation {seed}")
-    is_flipped = chance.random() < flip
+    # A hash is the same in every release, has nothing to do with the choice of frames, and starts faster than Random.
+    words = _WORDS.unpack(hashlib.shake_128(b"augmentation %d" % seed).digest(_WORDS.size))
+    chances = ((word >> 11) / 2**53 for word in words)
+    is_flipped = next(chances) < flip
     if isinstance(rule, RandomResizedCrop):
-        return Draw(_any_box(source.size, rule, chance), source.size, is_flipped)
+        return Draw(_any_box(source.size, rule, chances), source.size, is_flipped)
     if not isinstance(rule, RandomCrop):
         return Draw(None, source.size, is_flipped)
     within = _before_crop(source, rule).size
     if within.height < rule.size.height or within.width < rule.size.width:
         advice = f"give the RandomCrop a shortest_edge of {max(rule.size)} or more"
         raise unfit(f"{source.label} comes to {within}, but the crop is {rule.size} and never pads: {advice}")
-    return Draw(_anywhere(rule.size, within, chance), within, is_flipped)
+    return Draw(_anywhere(rule.size, within, chances), within, is_flipped)
 
 
 def cropped(source: View, rule: RandomCropping, box: Box) -> View:
@@ -137,14 +140,14 @@ def _before_crop(source: View, rule: RandomCrop) -> View:
     return source if rule.shortest_edge is None else resized(source, ShortestEdge(rule.shortest_edge, rule.filter))
 
 
-def _any_box(picture: Size, rule: RandomResizedCrop, chance: random.Random) -> Box:
+def _any_box(picture: Size, rule: RandomResizedCrop, chances: Iterator[float]) -> Box:
     (least, most), (tallest, widest) = rule.scale, rule.ratio
     for _ in range(_TRIES):
-        area = picture.height * picture.width * (least + (most - least) * chance.random())
-        ratio = tallest * (widest / tallest) ** chance.random()
+        area = picture.height * picture.width * (least + (most - least) * next(chances))
+        ratio = tallest * (widest / tallest) ** next(chances)
         size = Size(round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio)))
         if 0 < size.height <= picture.height and 0 < size.width <= picture.width:
-            return _anywhere(size, picture, chance)
+            return _anywhere(size, picture, chances)
     height, width = picture
     if width / height < tallest:
         height = max(1, round(width / tallest))
@@ -153,9 +156,9 @@ def _any_box(picture: Size, rule: RandomResizedCrop, chance: random.Random) -> B
     return Box((picture.height - height) // 2, (picture.width - width) // 2, height, width)
 
 
-def _anywhere(size: Size, picture: Size, chance: random.Random) -> Box:
-    top = int(chance.random() * (picture.height - size.height + 1))
-    return Box(top, int(chance.random() * (picture.width - size.width + 1)), *size)
+def _anywhere(size: Size, picture: Size, chances: Iterator[float]) -> Box:
+    top = int(next(chances) * (picture.height - size.height + 1))
+    return Box(top, int(next(chances) * (picture.width - size.width + 1)), *size)
 
 
 def _checked_sides(size: object) -> Size:

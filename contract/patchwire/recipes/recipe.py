@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self, cast, get_args
 from patchwire.internal import arrays, checks
 from patchwire.plan import Plan, Resampler, Selection, Size, Source, Tensors, Timeline, View
 from patchwire.recipes import engine_sampling, sampling
-from patchwire.recipes.augmentation import RandomCropping, Resizing, cropped, draw
+from patchwire.recipes.augmentation import Draw, RandomCropping, Resizing, cropped, draw
 from patchwire.recipes.engine_sampling import EngineSampling
 from patchwire.recipes.resizing import ShortestEdge, SmartResize, checked_size, resized
 from patchwire.recipes.sampling import ADDED, CheckCount, FrameSampling
@@ -209,24 +209,36 @@ def _plan_for(recipe: Recipe, size: Size, video: Selection | None, label: str, s
     source = Source(size, recipe.resampler, len(video.indices) if video else 0, label=label, video=video)
     if not augments(recipe):
         return recipe.layout.plan_with(recipe, source)
-    drawn, rest = draw(source, recipe.resize, recipe.flip, seed or 0), _after_augmentation(recipe)
-    view: View = source
-    if drawn.box and isinstance(recipe.resize, RandomCropping):
-        view = cropped(source, recipe.resize, drawn.box)
-    elif rest.resize is None:
-        view = resized(source, recipe.resize)
-    if recipe.crop:
-        view = view.centred(recipe.crop)
-    plan = recipe.layout.plan_with(rest, cast(Source, view.flipped() if drawn.is_flipped else view))
+    view, drawn = augmented(recipe, source, seed)
+    plan = recipe.layout.plan_with(after_augmentation(recipe), cast(Source, view))
     plan.box, plan.is_flipped = drawn.box, drawn.is_flipped
     return plan
 
 
+def augmented(recipe: Recipe, source: Source, seed: int | None) -> tuple[View, Draw]:
+    """What the family gets in place of the source."""
+    drawn = draw(source, recipe.resize, recipe.flip, seed or 0)
+    view: View = source
+    if drawn.box and isinstance(recipe.resize, RandomCropping):
+        view = cropped(source, recipe.resize, drawn.box)
+    elif after_augmentation(recipe).resize is None:
+        view = resized(source, recipe.resize)
+    if recipe.crop:
+        view = view.centred(recipe.crop)
+    return view.flipped() if drawn.is_flipped else view, drawn
+
+
 @lru_cache(maxsize=64)
-def _after_augmentation(recipe: Recipe) -> Recipe:
+def after_augmentation(recipe: Recipe) -> Recipe:
     """What is left for the family. A flip comes after a resize, unless the family has a say in the size."""
     stays = recipe.max_tokens or isinstance(recipe.resize, RandomCropping | SmartResize)
     return replace(recipe, resize=recipe.resize if stays else None, crop=None, flip=0.0)
+
+
+@lru_cache(maxsize=16)
+def plan_after_crop(recipe: Recipe, size: Size) -> Plan:
+    """For the pictures that the recipe's random crop gives, which all have this size."""
+    return recipe.layout.plan_with(after_augmentation(recipe), Source(size, recipe.resampler, label="the random crop"))
 
 
 def plan_again(recipe: Recipe, size: Size, frame_indices: Sequence[int] = (), seed: int | None = None) -> Plan:

@@ -11,15 +11,17 @@ from patchwire import results
 from patchwire.errors import InvalidArgument
 from patchwire.internal import buffers
 from patchwire.internal.inputs import Payload
-from patchwire.plan import Plan, Resized, Selection, Size, Tensors, lineage, steps_of
+from patchwire.plan import Plan, Resized, Selection, Size, Source, Tensors, lineage, steps_of
 from patchwire.preprocessing import decode
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode.source import Clip, FrameReader, Replan, Still
 from patchwire.preprocessing.executor import Executor
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.kernels.interface import Ycbcr
-from patchwire.recipes import Recipe
+from patchwire.preprocessing.views import Renderer
+from patchwire.recipes import RandomResizedCrop, Recipe
 from patchwire.recipes import recipe as recipes
+from patchwire.recipes.augmentation import Draw
 from patchwire.results import Result
 
 if TYPE_CHECKING:  # It loads PyAV, which costs a process that has only pictures 20 MB.
@@ -29,6 +31,9 @@ _TO_KEYFRAMES = "moved each frame to the nearest keyframe"
 _MAX_EARLY_BYTES = 64 << 20
 """A larger output waits for the decode, so that a header alone cannot claim much memory."""
 _MAX_KEPT_PLANS = 32
+_MAX_SMALL_PIXELS = 1 << 21
+_CROP_BYTES_PER_PIXEL, _CROP_BYTES_PER_LINE = 12, 200
+"""For a turned box, a first pass, a resize and a flip, and for weights."""
 
 _kept_plans: dict[tuple[Recipe, Size], Plan] = {}
 """Small ones, for pictures. Planning takes a tenth of the time that a thumbnail does."""
@@ -153,7 +158,9 @@ def _admit(media: Still | Clip, planned: Plan, job: Job, slots: int = 1) -> Exec
     return executor
 
 
-def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int], exact: bool = True) -> results.Plan:
+def _summary(
+    media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int], exact: bool = True, drawn: Draw | None = None
+) -> results.Plan:
     description = media.description
     return results.Plan(
         tensors=tuple(planned.specs),
@@ -167,8 +174,8 @@ def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int],
         frame_count=len(media.times) if isinstance(media, Clip) and (media.is_counted or not exact) else None,
         frame_indices=tuple(batch),
         seed=job.seed,
-        box=planned.box,
-        flipped=planned.is_flipped,
+        box=(drawn or planned).box,
+        flipped=(drawn or planned).is_flipped,
         pixel_aspect_ratio=description.pixel_aspect_ratio,
         steps=(*description.steps, *planned.remember("steps", lambda: steps_of(planned.views))),
         warnings=(*description.warnings, *planned.warnings),
@@ -179,12 +186,41 @@ def _summary(media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int],
 
 
 def _run_still(still: Still, job: Job) -> Result:
+    if isinstance(rule := job.recipe.resize, RandomResizedCrop) and not job.recipe.decode.draft:
+        bound = Size(*map(max, still.description.size, rule.size))
+        if math.prod(bound) <= min(_MAX_SMALL_PIXELS, job.limits.max_pixels):
+            return _run_small_crop(still, bound, job)
     planned = _plan(still, job)
     executor = _admit(still, planned, job)
     tensors = _fill_from_planes(still, executor, job) or _fill_from_rgb(still, executor, job)
     executor.finish(tensors, planned)
     # Last, since a decode can find what the header did not show.
     return Result(tensors, plan=_summary(still, planned, job, ()), timings=job.take_timings())
+
+
+def _run_small_crop(still: Still, bound: Size, job: Job) -> Result:
+    """A plan for each draw would cost a small picture half of what its decode does. So the crop is made first, with
+    no step larger than `bound`, and what follows has a plan that is kept."""
+    recipe, description = job.recipe, still.description
+    view, drawn = recipes.augmented(recipe, source := Source(description.size, recipe.resampler), job.seed)
+    planned = recipes.plan_after_crop(recipe, view.size)
+    executor = Executor(planned, job, still.label)
+    job.limits.check_output(still.label, planned.output_bytes)
+    crop_bytes = _CROP_BYTES_PER_PIXEL * math.prod(bound) + _CROP_BYTES_PER_LINE * sum(bound)
+    job.weigh(still.decode_bytes + (executor.memory_bytes + planned.output_bytes) // 8)
+    job.admit(still.decode_bytes + crop_bytes + executor.memory_bytes + planned.output_bytes, False)
+    executor.plan = job.route(planned, False)
+    with job.timing("decode"):
+        pixels = still.decode()
+    job.checkpoint()
+    with job.timing("resize"):
+        renderer = Renderer([view], job.threads)
+        renderer.start(pixels, source)
+        renderer.draw(view, crop := buffers.borrow_pixels("random crop", view.size))
+    executor.put(tensors := job.allocate(executor.plan.specs), crop, [0])
+    executor.finish(tensors, planned)
+    description.steps += steps_of([view])
+    return Result(tensors, plan=_summary(still, planned, job, (), drawn=drawn), timings=job.take_timings())
 
 
 def _takes_planes(still: Still, planned: Plan) -> bool:
