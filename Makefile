@@ -41,6 +41,7 @@ soak: install $(VENV)/.test
 fuzz: install $(VENV)/.test
 	PARSING_SEED=$(or $(FUZZ_SEED),$(shell date +%s)) PARSING_ROUNDS=$(or $(FUZZ_ROUNDS),3000) PYTHONMALLOC=malloc \
 		$(BIN)/python -m pytest --timeout 0 tests/preprocessing/decode/test_fuzzing.py tests/server/test_parsing.py \
+		tests/server/transport/test_measuring.py \
 		tests/preprocessing/kernels/test_kernels.py::test_these_tests_run_clean_under_address_sanitizer $(PYTEST_ARGS)
 
 test-engines: test-vllm test-sglang
