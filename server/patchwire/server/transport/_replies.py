@@ -14,9 +14,11 @@ from patchwire.server.settings import Capacity
 from patchwire.server.transport._call import Call, wait_for_client
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import sent_tensors
-from patchwire.wire.transport import CHUNK_BYTES, TOKEN_BYTES, Segment, aligned_offsets, encode_chunk
+from patchwire.wire.transport import CHUNK_BYTES, MAX_KEPT_BYTES, TOKEN_BYTES, Segment, aligned_offsets, encode_chunk
 
-_MAX_SPARE_BYTES = 64 << 20
+_MAX_LASTING_SPARE_BYTES = 64 << 20
+_LARGE_SPARE_SECONDS = 2.0
+"""A larger one is kept this long, since fresh pages for a video's frames cost a fifth of its decode."""
 _MAX_COPIED_IN_LOOP_BYTES = 1 << 20
 _SMALL_CHUNK_BYTES = 32 << 10
 _Value = TypeVar("_Value")
@@ -36,6 +38,7 @@ class _Buffer:
 
     def __init__(self, segment: Segment) -> None:
         self.segment, self.id = segment, next(_ids)
+        self.expiry: asyncio.TimerHandle | None = None
 
 
 class ClientSegment(_Buffer):
@@ -78,7 +81,7 @@ class Replies:
         self._client_bytes, self._max_client_bytes = 0, capacity.memory_budget // 8
         self._spare: list[_Buffer] = []
         self._max_spare = 2 * workers
-        self._max_spare_bytes = min(_MAX_SPARE_BYTES, capacity.memory_budget // 8 // self._max_spare)
+        self._max_spare_bytes = min(MAX_KEPT_BYTES, capacity.memory_budget // 8 // self._max_spare)
         self.free_writers = max(1, capacity.memory_budget // 8 // (2 * CHUNK_BYTES))
         """How many more replies may send whole chunks. Each is in memory twice until the client has read it."""
 
@@ -118,7 +121,9 @@ class Replies:
 
     def take_buffer(self) -> _Buffer:
         if self._spare:
-            return self._spare.pop()
+            if (buffer := self._spare.pop()).expiry is not None:
+                buffer.expiry.cancel()
+            return buffer
         segment = Segment.create()
         try:
             require_spare_descriptors(segment.fileno())
@@ -128,10 +133,17 @@ class Replies:
         return _Buffer(segment)
 
     def return_buffer(self, buffer: _Buffer, is_reusable: bool) -> None:
-        if is_reusable and len(self._spare) < self._max_spare and buffer.segment.size_bytes <= self._max_spare_bytes:
-            self._spare.append(buffer)
-        else:
+        size_bytes = buffer.segment.size_bytes
+        if not is_reusable or len(self._spare) >= self._max_spare or size_bytes > self._max_spare_bytes:
             buffer.segment.discard()
+            return
+        self._spare.append(buffer)
+        if size_bytes > _MAX_LASTING_SPARE_BYTES:
+            buffer.expiry = asyncio.get_running_loop().call_later(_LARGE_SPARE_SECONDS, self._expire, buffer)
+
+    def _expire(self, buffer: _Buffer) -> None:
+        self._spare.remove(buffer)
+        buffer.segment.discard()
 
     def _count(self, shared: ClientSegment, size_bytes: int) -> None:
         self._client_bytes += size_bytes - shared.counted_bytes

@@ -5,11 +5,13 @@ import resource
 import time
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
 from patchwire.errors import ResourceExhausted
 from patchwire.plan import Layout, Plan, Planes420, Tensors
+from patchwire.preprocessing.job import Threads
 from patchwire.results import Result, TensorSpec
 from patchwire.server.quotas import lack_of_resources
 from patchwire.server.worker.link import Kind, ServerLink
@@ -107,7 +109,7 @@ class Output:
             target = _view(self._copy_to, 0, self._offsets[-1] + self._lengths[-1])
             # Only their own bytes: what lies between them is an earlier client's.
             for offset, length in zip(self._offsets, self._lengths, strict=True):
-                target[offset : offset + length] = self._segment.view(offset, length)
+                _copy(self._segment.view(offset, length), target[offset : offset + length], self._link.threads)
         header = pb.Header(
             plan=shared_plan_message(result.plan),
             request_id=request_id,
@@ -140,6 +142,14 @@ class Output:
                 self._link.send(Kind.BATCH, self.describe(result, request_id))
                 self._batches_sent += 1
         return b""
+
+
+def _copy(source: memoryview, target: memoryview, threads: Threads) -> None:
+    if (count := threads.bands(len(source))) == 1:
+        target[:] = source
+        return
+    bands = (np.array_split(np.asarray(each), count) for each in (target, source))
+    threads.share((partial(np.copyto, *band) for band in zip(*bands, strict=True)), count)  # NumPy releases the GIL.
 
 
 def _routed(plan: Plan, by_views: bool, by_pixels: bool, by_planes: bool) -> tuple[Plan | None, pb.Header]:
