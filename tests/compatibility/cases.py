@@ -339,3 +339,13 @@ def route(exchange):
     """What travelled in a reply to Process: "pixels", "ycbcr" or the "tensor" itself."""
     header = released_message("ProcessResponse").FromString(exchange.responses[0]).header
     return "tensor" if not header.HasField("pixels") else "ycbcr" if header.pixels.name == "ycbcr" else "pixels"
+
+
+def expected_today(name):
+    """A recording, with the one warning that the release did not give."""
+    expected = as_json(recorded(name))
+    if name == "results":
+        fact = "num_frames is 40, but the clip is too short and gives 24"
+        plan = expected["sampling-uniform-too-many clip.mov"]["plan"]
+        plan["warnings"] = [f'{fact}: set if_short to "repeat_last", "loop" or "refuse"']
+    return expected
