@@ -8,6 +8,8 @@ from click.testing import CliRunner
 from patchwire.cli._commands import commands
 from tests.support.sounds import flash_and_beep, reference, sound_file
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def patchwire(server, tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ def flash_seconds(result):
 
 @pytest.mark.parametrize(("container", "codec"), CONTAINERS)
 @pytest.mark.parametrize("shift", SHIFTS)
+@pytest.mark.slow
 def test_the_beep_is_heard_at_the_flash(container, codec, shift):
     data = flash_and_beep(container, codec, **SHIFTS[shift])
     whole = preprocessing.process(data, with_sound())
@@ -95,6 +96,7 @@ def test_joined_transport_streams_stay_in_step():
     ],
 )
 @pytest.mark.parametrize("batch_frames", [1, 100])
+@pytest.mark.slow
 def test_the_sound_is_that_of_the_frames_range(sampling, start, end, batch_frames):
     batches = list(preprocessing.stream(data := flash_and_beep(), with_sound(sampling), batch_frames))
     waveform = np.concatenate([batch["waveform"] for batch in batches])

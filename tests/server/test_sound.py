@@ -30,6 +30,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_the_service_gives_what_a_call_in_process_does(each_transport, case):
     expected, result = preprocessing.process(*CASES[case]), each_transport.process(*CASES[case])
     assert (result, result.plan) == (expected, expected.plan)

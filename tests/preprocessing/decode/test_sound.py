@@ -60,6 +60,7 @@ def test_a_sound_file_gives_the_references_samples(kind):
     ],
 )
 @pytest.mark.parametrize("kind", ["WAV", "float WAV"])
+@pytest.mark.slow
 def test_any_rate_and_layout_gives_the_references_samples(kind, rate, layout, wanted):
     data = sound_file(kind, 1.7, rate, layout)
     np.testing.assert_array_equal(waveform(data, wanted), reference(data, wanted))
@@ -109,6 +110,7 @@ def test_the_plan_describes_the_sound():
     assert plan.steps == ("mixed stereo down to mono", "resampled from 48,000 to 16,000 Hz")
 
 
+@pytest.mark.slow
 def test_ten_times_the_duration_streams_in_the_same_memory():
     def peaks(seconds):
         data, admitted = sounds.wav(np.ones(seconds * 8000), 8000), []
@@ -315,6 +317,7 @@ def test_a_playlist_opens_nothing(template, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["WAV", "FLAC", "MP3", "AAC", "M4A", "Ogg", "Opus"])
+@pytest.mark.slow
 def test_damage_gives_a_waveform_or_a_clear_error(kind):
     random, outcomes = np.random.default_rng(0), set()
     for _ in range(int(os.environ.get("PARSING_ROUNDS", 12))):
@@ -331,4 +334,5 @@ def test_damage_gives_a_waveform_or_a_clear_error(kind):
         "UNSUPPORTED_FORMAT",
         "NOT_MEDIA",
         "NO_AUDIO_STREAM",
+        "LIMIT_EXCEEDED",  # A header that is too large to read.
     }
