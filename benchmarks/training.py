@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import torch
 from PIL import Image, ImageCms
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 from torchvision.io import decode_jpeg
 from torchvision.transforms import v2
 from transformers import BitImageProcessor
@@ -62,7 +62,7 @@ def decoded(data: bytes) -> torch.Tensor:
 
 
 def by_torchvision(files: Sequence[bytes]) -> torch.Tensor:
-    return torch.stack([NORMALISE(AUGMENT(decoded(data))) for data in files])
+    return default_collate([NORMALISE(AUGMENT(decoded(data))) for data in files])
 
 
 def check(files: Sequence[bytes], client: Client) -> None:
