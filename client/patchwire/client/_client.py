@@ -304,7 +304,9 @@ class Client(BaseClient):
             servers, resolved = self._servers, self._resolve(recipe, call)
             each, one_seed = batches.items_of(items, resolved, seed)
             if self._stays_in_process(items):
-                return _in_process.run(lambda here: here.process_batch(items, resolved, seed, on_error=on_error), call)
+                batch = _in_process.run(lambda here: here.process_batch(items, resolved, seed, on_error=on_error), call)
+                assert isinstance(batch, BatchResult)
+                return batch
             return Batch(each, resolved, batches.skips(on_error)).joined(servers, call, one_seed)
 
         return Prepared(Call(timeout, request_id), run)

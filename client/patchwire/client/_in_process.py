@@ -4,21 +4,18 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
-from typing import TypeVar
 
 from patchwire.client.transport import Call
 from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import are_large_pillow_images
 from patchwire.results import Result
 
-_Result = TypeVar("_Result", bound=Result)
-
 
 def is_cheaper(items: Sequence[object]) -> bool:
     return are_large_pillow_images(items) and _has_server_extra()
 
 
-def run(work: Callable[[ModuleType], _Result], call: Call) -> _Result:
+def run(work: Callable[[ModuleType], Result], call: Call) -> Result:
     """`work` is given `patchwire.preprocessing`."""
     from patchwire import preprocessing
 
