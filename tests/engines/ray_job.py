@@ -42,5 +42,7 @@ sink = patches.shards((folder / "patches").as_uri(), min_samples=10)
 page["samples"].map_batches(patches).write_datasink(sink)
 with pytest.raises(PatchwireError, match="samples would be doubled"):
     sink.on_write_start()
+frames = Preprocess("frames", manifest=True)
+files.map_batches(frames).write_datasink(frames.shards("encoded", "tar+mp4", crf=0))
 ray.shutdown()
 (folder / "rows").write_bytes(pickle.dumps(rows))

@@ -1,5 +1,6 @@
 """The Ray Data stage, on a real local Ray."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -119,6 +120,16 @@ def test_shards_to_shards_gives_what_the_command_gives(after_the_job, server, mo
         found.append((described, sorted(member for path in out.glob("*.tar") for member in members(path))))
     assert found[0] == found[1]
     assert [each[1] for each in found[0][0]] == [None, None, None, "NOT_MEDIA", "INVALID_CAPTION"] * 2
+
+
+def test_frames_go_into_shards_as_mp4_or_png_with_their_other_columns(after_the_job):
+    written = dict(member for path in after_the_job.glob("encoded/*.tar") for member in members(path))
+    keys = {Path(each["input"]).name: each["key"] for each in manifest(after_the_job / "encoded")}
+    assert [keys[name] for name in "017"] == [None] * 3
+    assert np.array_equal(media.pillow_rgb(written[f"{keys['5']}.png"]), picture(30, 90))
+    frames, _ = media.decode_in_sequence(written[f"{keys['6']}.mp4"])
+    assert np.array_equal(frames, media.decode_in_sequence(media.clip(6))[0])
+    assert json.loads(written[f"{keys['6']}.json"]) == {"path": str(after_the_job / "files/6")}
 
 
 @pytest.mark.parametrize("resize", [recipes.RandomResizedCrop(8), None])

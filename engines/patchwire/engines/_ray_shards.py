@@ -43,10 +43,9 @@ class Shards(Datasink[int]):
     def write(self, blocks: Iterable[Any], ctx: Any) -> int:
         fs, root = datasets.file_system(self._url)
         name, staged = datasets.shard_name(ctx.task_idx), f"{root}/{STAGING}/{uuid.uuid4().hex}"
-        rows = (row for block in blocks for row in BlockAccessor.for_block(block).iter_rows(public_row_format=True))
         with fs.open(staged, "wb") as file:
             with tarfile.open(fileobj=file, mode="w|") as tar:
-                records = [*self._add(tar, rows)]
+                records = [*self._add(tar, _rows(blocks))]
             place = {"output": name, "files": [name], "output_bytes": file.tell()}
         if any(record.key for record in records):
             fs.mv(staged, f"{root}/{name}")
@@ -90,6 +89,11 @@ class Shards(Datasink[int]):
         else:
             fields = datasets.captions_of_row(others)
         return {name: datasets.clean_caption(name, content, f"{name} of {label}") for name, content in fields.items()}
+
+
+def _rows(blocks: Iterable[Any]) -> Iterator[Mapping[str, Any]]:
+    for block in blocks:
+        yield from BlockAccessor.for_block(block).iter_rows(public_row_format=True)
 
 
 def _tensors(row: Mapping[str, Any], record: Record) -> dict[str, Any]:
