@@ -32,7 +32,7 @@ from patchwire.client.transport import (
 from patchwire.errors import InvalidArgument
 from patchwire.internal import checks
 from patchwire.internal.credentials import checked_token
-from patchwire.internal.inputs import Media, Payload, open_media, open_sample
+from patchwire.internal.inputs import Media, Payload, are_large_pillow_images, open_media, open_sample
 from patchwire.media import FloatRange
 from patchwire.recipes import Decode, FrameSampling, Recipe, RecipeLike, Resampler
 from patchwire.recipes.augmentation import RandomCropping
@@ -142,8 +142,7 @@ class BaseClient:
 
     def _process(self, recipe: RecipeLike, seed: int | None, media: Media, call: Call) -> Result:
         servers, recipe = self._servers, self._resolve(recipe, call)
-        # The test for bytes keeps the usual request out of another file.
-        if not isinstance(media, bytes) and self._stays_in_process([media]):
+        if self._stays_in_process([media]):
             return _in_process.run(lambda here: here.process(media, recipe, seed=seed), call)
         try:
             with open_media(media) as source:
@@ -155,7 +154,7 @@ class BaseClient:
             raise
 
     def _stays_in_process(self, items: Sequence[object]) -> bool:
-        return self.transport == "auto" and _in_process.is_cheaper(items)
+        return self.transport == "auto" and are_large_pillow_images(items) and _in_process.is_possible()
 
     def _process_request(self, source: Payload, recipe: Recipe, seed: int | None, frames: int, call: Call) -> Request:
         common = _common_fields(recipe, seed, call)

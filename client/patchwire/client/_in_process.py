@@ -1,18 +1,13 @@
 """Work that a client keeps in its own process, because sending the media would cost it more than the work."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from importlib.util import find_spec
 from types import ModuleType
 
 from patchwire.client.transport import Call
 from patchwire.errors import PatchwireError
-from patchwire.internal.inputs import are_large_pillow_images
 from patchwire.results import Result
-
-
-def is_cheaper(items: Sequence[object]) -> bool:
-    return are_large_pillow_images(items) and _has_server_extra()
 
 
 def run(work: Callable[[ModuleType], Result], call: Call) -> Result:
@@ -31,5 +26,6 @@ def run(work: Callable[[ModuleType], Result], call: Call) -> Result:
 
 
 @cache
-def _has_server_extra() -> bool:
+def is_possible() -> bool:
+    """Whether the [server] extra is installed."""
     return all(map(find_spec, ("av", "deflate", "pillow_heif")))
