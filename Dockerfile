@@ -3,11 +3,19 @@
 ARG BASE=docker.io/library/debian:bookworm-slim
 
 FROM ${BASE} AS runtime
+ARG BASE
+# Whoever publishes the image adds its source, revision and date with --label. NOTICE explains the licences.
+LABEL org.opencontainers.image.title="patchwire" \
+    org.opencontainers.image.description="Turns encoded images and videos into the exact tensors a model takes, as a gRPC service" \
+    org.opencontainers.image.version="0.1.0" \
+    org.opencontainers.image.licenses="Apache-2.0 AND GPL-2.0-or-later AND LGPL-3.0-or-later" \
+    org.opencontainers.image.base.name="${BASE}"
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates libturbojpeg0 python3 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --create-home --shell /usr/sbin/nologin patchwire \
     && install -d -o 10001 -g 10001 /run/patchwire
+COPY LICENSE NOTICE /usr/share/doc/patchwire/
 ENV PATH=/opt/patchwire/bin:$PATH \
     PATCHWIRE_LISTEN=0.0.0.0:50051 \
     PATCHWIRE_HEALTH_LISTEN=0.0.0.0:50052 \

@@ -3,6 +3,8 @@
 import json
 import os
 import subprocess
+from importlib.metadata import metadata
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -14,6 +16,18 @@ from tests.support import floats, fuzzing, media, vectors
 from tests.support.servers import free_port
 
 pytestmark = pytest.mark.skipif("IMAGE_CONTAINER" not in os.environ, reason="make test-image runs it")
+
+
+def test_the_image_is_labelled_and_carries_the_licence_and_the_notice():
+    buildah, container = os.environ["IMAGE_BUILDAH"].split(), os.environ["IMAGE_CONTAINER"]
+    labels = json.loads(subprocess.check_output([*buildah, "inspect", container]))["Docker"]["config"]["Labels"]
+    project = metadata("patchwire")
+    for label, field in (("title", "Name"), ("description", "Summary"), ("version", "Version")):
+        assert labels[f"org.opencontainers.image.{label}"] == project[field]
+    assert labels["org.opencontainers.image.licenses"].startswith("Apache-2.0 AND GPL")
+    for name in ("LICENSE", "NOTICE"):
+        carried = subprocess.check_output([*buildah, "run", container, "--", "cat", f"/usr/share/doc/patchwire/{name}"])
+        assert carried == (Path(__file__).parents[2] / name).read_bytes()
 
 
 def test_the_image_serves_as_its_own_user_on_the_fast_paths():

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import c_char_p, c_int, c_ulong, c_void_p
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +26,7 @@ _RGB, _YCBCR, _SAMPLING_420 = 0, 1, 2  # TJPF_RGB, TJCS_YCbCr and TJSAMP_420
 _MIN_SMOOTHED_WIDTH = 5  # In a narrower picture libjpeg only repeats the chroma.
 _STOP_ON_WARNING = 8192  # TJFLAG_STOPONWARNING. The fast DCT and fast upsampling change bytes, and stay off.
 _NAMES = (
+    str(Path(__file__).with_name("libturbojpeg.so.0")),  # The manylinux wheel carries one.
     "libturbojpeg.so.0",
     "libturbojpeg.0.dylib",
     "/opt/libjpeg-turbo/lib64/libturbojpeg.so.0",
