@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
@@ -14,6 +15,7 @@ import pytest
 import safetensors.numpy
 
 from tests.support import media, vectors
+from tests.support.servers import patchwire, tool
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
@@ -49,10 +51,11 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(repository, tmp_path_factory):
-    """Built from the source distribution, which so has to be whole."""
+    """As `make dist` builds it: from the source distribution, which so has to be whole."""
+    tool("micromamba")
     folder = tmp_path_factory.mktemp("dist")
-    call(sys.executable, "-m", "build", "--outdir", folder, repository)
-    (path,) = folder.glob("*-cp311-abi3-*.whl")
+    call(repository / "scripts/build-dist", ROOT / ".venv/dist-tools", folder)
+    (path,) = folder.glob("*-cp311-abi3-*manylinux_2_17_*.whl")
     return path
 
 
@@ -65,10 +68,41 @@ def assert_run_is_exact_on_the_c_kernels(programs, folder):
     assert kernels in ("avx512", "avx2", "neon", "portable")
 
 
-def test_the_wheel_runs_on_the_c_kernels_without_torch(wheel, tmp_path):
-    programs = install(tmp_path, f"{wheel}[server]")
+def test_the_wheel_states_its_licence_and_carries_the_notices(wheel):
+    (information,) = (each for each in zipfile.Path(wheel).iterdir() if each.name.endswith(".dist-info"))
+    assert "\nLicense-Expression: Apache-2.0\n" in (information / "METADATA").read_text("utf-8")
+    names = {each.name for each in (information / "licenses").iterdir()}
+    assert names == {"LICENSE", "LICENSE.ijg", "LICENSE.libjpeg-turbo.md", "NOTICE"}
+
+
+def test_the_notice_names_every_dependency():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = [
+        each for group in (project["dependencies"], *project["optional-dependencies"].values()) for each in group
+    ]
+    names = {re.match(r"[\w-]+", each)[0] for each in required}
+    assert names - {*re.findall(r"[\w-]+", (ROOT / "NOTICE").read_text())} == set()
+
+
+def test_info_says_what_is_slower():
+    notes = patchwire("info", PATCHWIRE_KERNELS="plain", PATCHWIRE_JPEG_DECODER="pillow").stdout
+    assert "Slower: the C kernels are not in use" in notes
+    assert "Slower: libturbojpeg is not in use" in notes
+
+
+def test_the_wheel_is_at_full_speed_with_no_compiler_no_system_library_and_no_torch(wheel, tmp_path):
+    programs = install(tmp_path, f"{wheel}[server]", CC="/no/compiler")
     assert_run_is_exact_on_the_c_kernels(programs, tmp_path)
     (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
+    assert "Slower" not in call(programs / "patchwire", "info", cwd=tmp_path)
+    (tmp_path / "picture.jpg").write_bytes(media.encode(vectors.picture(60, 80), "JPEG"))
+    program = """
+from patchwire import preprocessing
+preprocessing.process("picture.jpg", "inkling")
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libturbojpeg" in line})
+"""
+    (loaded,) = call(programs / "python", "-c", program, cwd=tmp_path).split()
+    assert Path(loaded).is_relative_to(packages)
     assert (packages / "patchwire/py.typed").exists()
     assert not [*packages.glob("torch"), *packages.glob("patchwire/__init__.py")]
 
