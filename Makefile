@@ -1,4 +1,5 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= 3.15
 # Real JPEGs for the benchmark, beside the one it generates.
 PHOTOS ?= $(wildcard ../shared/corpus/photos)
 
@@ -15,7 +16,7 @@ PROTOC = $(GENERATOR)/bin/python -m grpc_tools.protoc -Iprotos \
 # GPU_PYTHON names an interpreter that has patchwire[server], a CUDA build of torch, pytest-timeout and psutil already.
 GPU_RUN := $(or $(GPU_PYTHON),$(BIN)/python)
 
-.PHONY: demo test test-fast lint test-gpu test-image soak fuzz test-engines test-vllm test-vllm-quick test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-training benchmark-reduction benchmark-release benchmark-vllm stubs install ffmpeg clean
+.PHONY: demo test test-fast lint test-gpu test-image test-newest test-lowest dist soak fuzz test-engines test-vllm test-vllm-quick test-sglang benchmark benchmark-families benchmark-models benchmark-images benchmark-videos benchmark-load benchmark-training benchmark-reduction benchmark-release benchmark-vllm stubs install ffmpeg clean
 
 demo: install
 	@$(BIN)/python examples/demo.py $(if $(FILE),"$(FILE)")
@@ -33,6 +34,16 @@ test-gpu: $(if $(GPU_PYTHON),,install $(VENV)/.test)
 
 test-image: install $(VENV)/.test
 	scripts/test-image $(BIN)/python
+
+test-newest: dist
+	scripts/test-versions $(NEWEST_PYTHON) newest $(PYTEST_ARGS)
+
+test-lowest: dist
+	scripts/test-versions 3.11 lowest $(PYTEST_ARGS)
+
+dist:
+	rm -rf dist
+	scripts/build-dist $(VENV)/dist-tools dist
 
 soak: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.soak $(SOAK_ARGS)

@@ -46,6 +46,7 @@ PYTHON_RUN_BY = {
 }
 COMMANDS_RUN_BY = {
     "make demo": "tests/examples/test_examples.py",
+    "make dist": "tests/install/test_installs.py",
     "make test": ".ci/run",
     "docker ": "scripts/test-image",
     "pip install ": "tests/install/test_installs.py",

@@ -16,6 +16,12 @@ from patchwire.errors import PatchwireError
 from patchwire.results import Plan
 
 _MAX_LISTED_FRAMES = 40
+_SLOWER = {
+    ("kernels", "plain"): "the C kernels are not in use, so Pillow and NumPy resize and normalise. "
+    "Unless --kernels chose that, install the wheel, or install again with a C compiler.",
+    ("jpeg_decoder", "pillow"): "libturbojpeg is not in use, so Pillow decodes JPEG. "
+    "Unless --jpeg-decoder chose that, install the wheel, or libturbojpeg (on Debian, libturbojpeg0).",
+}
 
 
 @click.command()
@@ -59,6 +65,9 @@ def info(remote: Remote, timeout: float | None, as_json: bool) -> None:
         return
     tables = {**found.pop("limits"), **found.pop("libraries")}
     _print_rows(found | {"presets": ", ".join(found["presets"])} | tables)
+    for (name, value), note in _SLOWER.items():
+        if found[name] == value:
+            echo(f"Slower: {note} The bytes are the same.")
 
 
 def _plan_rows(plan: Plan) -> dict[str, object]:
