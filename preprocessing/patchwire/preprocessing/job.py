@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
@@ -151,6 +152,8 @@ class Work:
     """Told the most memory that the job will have at once, and whether it reads a video, before it does either."""
     weigh: Callable[[int], None] = lambda work_bytes: None
     """Told before `admit` about how much work a picture is, as the bytes that a decoder would write in that time."""
+    capped: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Around a step of FFmpeg's whose memory no header tells. A server lets it have about what was admitted."""
     threads: Threads = field(default_factory=Threads)
     _timings: dict[str, float] = field(default_factory=dict, init=False)
 

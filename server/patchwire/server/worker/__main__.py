@@ -20,6 +20,7 @@ from patchwire.server import heap, logs
 from patchwire.server.settings import WorkerSettings
 from patchwire.server.worker import sandbox
 from patchwire.server.worker._jobs import Worker
+from patchwire.server.worker._memory_cap import MemoryCap
 from patchwire.server.worker._reducer import Reducer
 from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
@@ -60,7 +61,7 @@ def main(messages_fd: str, descriptors_fd: str, settings_json: str) -> None:
     settings = WorkerSettings.from_json(settings_json)
     link = ServerLink(socket.socket(fileno=int(messages_fd)), socket.socket(fileno=int(descriptors_fd)), settings)
     try:
-        reducer = Reducer(settings.device)
+        reducer, cap = Reducer(settings.device), MemoryCap()
         abilities = _abilities(reducer)
         _silence_libraries(settings)
         abilities.sandbox = sandbox.confine(settings.sandbox)
@@ -69,7 +70,7 @@ def main(messages_fd: str, descriptors_fd: str, settings_json: str) -> None:
         link.send(Kind.ERROR, error_to_status(error).SerializeToString())
         return
     gc.freeze()
-    Worker(link, settings.limits, reducer).run()
+    Worker(link, settings.limits, reducer, cap).run()
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from patchwire.preprocessing import pipeline, samples
 from patchwire.preprocessing.job import Job, Limits, Work
 from patchwire.server import heap, logs
 from patchwire.server.quotas import lack_of_resources
+from patchwire.server.worker._memory_cap import MemoryCap
 from patchwire.server.worker._output import Mappings, Output
 from patchwire.server.worker._parts import run_part
 from patchwire.server.worker._reducer import Reducer
@@ -56,8 +57,8 @@ class _Upload(io.FileIO):
 
 
 class Worker:
-    def __init__(self, link: ServerLink, limits: Limits, reducer: Reducer) -> None:
-        self._link, self._limits, self._reducer = link, limits, reducer
+    def __init__(self, link: ServerLink, limits: Limits, reducer: Reducer, cap: MemoryCap) -> None:
+        self._link, self._limits, self._reducer, self._cap = link, limits, reducer, cap
         self._mappings = Mappings()
 
     def run(self) -> None:
@@ -141,6 +142,7 @@ class Worker:
             checkpoint=link.checkpoint,
             admit=link.admit,
             weigh=link.weigh,
+            capped=lambda: self._cap.holding(link.admitted_bytes),
             threads=link.threads,
         )
 

@@ -36,12 +36,13 @@ NUMBERS: dict[str, tuple[int, int | None]] = {
     "getrusage": (98, 165), "sysinfo": (99, 179), "uname": (63, 160),
     # Only with the arguments of `_conditions`.
     "sendto": (44, 206), "open": (2, None), "openat": (257, 56), "fcntl": (72, 25), "ioctl": (16, 29),
-    "clone": (56, 220), "kill": (62, 129), "tgkill": (234, 131), "prlimit64": (302, 261),
+    "clone": (56, 220), "kill": (62, 129), "tgkill": (234, 131), "prlimit64": (302, 261), "setrlimit": (160, 164),
 }
 """The calls that are allowed, with their number on each of MACHINES."""
 # fmt: on
 
 _SYS_CLONE3 = 435
+_RLIMIT_DATA = 2
 _CLONE_THREAD, _CLONE_NEW_NAMESPACES = 0x10000, 0x7E020000
 _F_DUPFD, _F_GETFD, _F_SETFD, _F_GETFL, _F_DUPFD_CLOEXEC, _F_GET_SEALS, _FIOCLEX = 0, 1, 2, 3, 1030, 1034, 0x5451
 
@@ -111,6 +112,7 @@ def _conditions(pid: int) -> dict[str, list[_Condition]]:
         "kill": [_Condition(0, (pid,))],
         "tgkill": [_Condition(0, (pid,))],  # abort() needs it.
         "prlimit64": [_Condition(0, (0,)), *is_null(2)],
+        "setrlimit": [_Condition(0, (_RLIMIT_DATA,))],  # For MemoryCap.
     }
 
 

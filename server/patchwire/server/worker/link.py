@@ -95,6 +95,10 @@ class ServerLink:
         self._unreleased_batches, self._borrowed = 0, (0, 0)
         self.threads = Threads(settings.max_threads, ask=self._borrow)
 
+    @property
+    def admitted_bytes(self) -> int:
+        return max(self._granted[0], self._allowance_bytes)
+
     def wait_for_job(self, seconds: float) -> bool:
         while self._poll.poll(seconds * 1000):
             if self._read(1, socket.MSG_PEEK)[0] not in _NOTICES:

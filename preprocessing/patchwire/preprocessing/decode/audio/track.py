@@ -1,7 +1,8 @@
 """A file's sound track, opened through an allow-list of FFmpeg's demuxers and decoders."""
 
+import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import av
@@ -103,9 +104,14 @@ class Track:
         """Whether reading or decoding has met a fault so far."""
 
     def frames(self) -> Iterator[av.AudioFrame]:
-        for packet in self._packets():
-            yield from self._decode(packet)
-        yield from self._decode(None)
+        packets = self._packets()
+        for count in itertools.count():
+            # The first packet has the decoder build its tables. In these two, tags or tables can come anywhere.
+            with self._work.capped() if not count or self.container_name in ("AAC", "Ogg") else nullcontext():
+                frames = self._decode(packet := next(packets, None))
+            yield from frames
+            if packet is None:
+                return
 
     def seconds(self, frame: av.AudioFrame) -> float | None:
         unit = self._stream.time_base
@@ -148,7 +154,8 @@ def open_track(source: Payload, job: Job) -> Iterator[Track | None]:
     }
     with source.open() as file:
         try:
-            container = av.open(file, "r", demuxer, container_options=options, **_LENIENT_TAGS)
+            with job.capped():
+                container = av.open(file, "r", demuxer, container_options=options, **_LENIENT_TAGS)
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
                 job.limits.check_tracks(source.label, None)

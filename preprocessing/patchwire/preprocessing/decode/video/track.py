@@ -253,7 +253,8 @@ def _opened(
     demuxer = "mpeg" if container_format == "MPEG-PS" else None
     with source.open() as file:
         try:
-            container = av.open(file, "r", demuxer, container_options=settings, **others, **_LENIENT_TAGS)
+            with job.capped():
+                container = av.open(file, "r", demuxer, container_options=settings, **others, **_LENIENT_TAGS)
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
                 job.limits.check_tracks(source.label, None)
