@@ -84,7 +84,8 @@ def on_one_core(files: Sequence[bytes], server: harness.Server, client: Client, 
     costs = harness.take_turns(contenders, server, rounds, calls=2)
     theirs = costs.pop("torchvision")
     for name, cost in costs.items():
-        yield [name, f"{theirs.wall / BATCH:.2f}", f"{cost.wall / BATCH:.2f}", f"{cost.speed_up(theirs):.2f}×"]
+        speed_up = f"{cost.speed_up(theirs):.2f}× ({theirs.cpu / cost.cpu:.2f}× by CPU time)"
+        yield [name, f"{theirs.wall / BATCH:.2f}", f"{cost.wall / BATCH:.2f}", speed_up]
 
 
 def in_a_loader(files: Sequence[bytes], client: Client, rounds: int) -> Iterator[list[str]]:

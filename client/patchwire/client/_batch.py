@@ -76,6 +76,8 @@ class Batch:
 
 
 def _opened(media: object, opened: ExitStack) -> Payload:
+    if isinstance(media, bytes):  # The way below takes a tenth of the caller's time for a small picture.
+        return Payload.of(media)
     with ExitStack() as own:
         payload = own.enter_context(open_media(media))  # type: ignore[arg-type]
         if payload.size <= _MAX_READ_AT_ONCE_BYTES:
