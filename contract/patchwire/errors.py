@@ -20,7 +20,14 @@ _NOTE = "patchwire's details: "
 
 
 class PatchwireError(Exception):
-    """`code` is a gRPC status name, and `reason` a stable UPPER_SNAKE word for the cause."""
+    """The base of every error that patchwire raises.
+
+    Args:
+        message: Gives the value, the rule and the way out.
+        reason: A stable UPPER_SNAKE word for the cause, for programs to test. By default it is `code`, which is the
+            name of a gRPC status.
+        request_id: The call's name in the server's log, where there is one.
+    """
 
     code: str = "INTERNAL"
     retry_after_seconds: float | None = None
@@ -78,8 +85,12 @@ class ResourceExhausted(PatchwireError):
 
 
 class DeadlineExceeded(PatchwireError):
+    """The call passed its timeout, or one of the server's."""
+
     code = "DEADLINE_EXCEEDED"
 
 
 class Cancelled(PatchwireError):
+    """The call was cancelled, or its client was closed while it ran."""
+
     code = "CANCELLED"

@@ -35,7 +35,20 @@ _ENCODINGS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class VideoSpec:
-    """The defaults describe what a video autoencoder decodes to. `VideoSpec.frames()` describes uint8 frames."""
+    """Says what a video tensor's values mean. The defaults describe what a video autoencoder decodes to.
+
+    Args:
+        schema_version: The version of this description, which is 1.
+        layout: The order of the axes: "bcthw" for floats, and "bthwc" for frames.
+        encoding: "normalized_float" or "uint8_frames".
+        value_range: "negative_one_to_one" or "zero_to_one" for floats, and "zero_to_255" for frames.
+        color_model: Always "rgb".
+        pending_float_consumers: The stages that have yet to run and need floats, of "frame_interpolation" and
+            "guardrails".
+
+    Raises:
+        InvalidArgument: A value is unknown, or does not go with the encoding.
+    """
 
     schema_version: int = _SCHEMA_VERSION
     layout: Literal["bcthw", "bthwc"] = "bcthw"
@@ -43,7 +56,6 @@ class VideoSpec:
     value_range: FloatRange | Literal["zero_to_255"] = "negative_one_to_one"
     color_model: Literal["rgb"] = "rgb"
     pending_float_consumers: Collection[FloatConsumer] = frozenset()
-    """The stages that have yet to run, and need floats."""
 
     def __post_init__(self) -> None:
         self.validate()
@@ -51,10 +63,12 @@ class VideoSpec:
 
     @classmethod
     def frames(cls) -> "VideoSpec":
+        """Gives the description of uint8 frames, [B, T, H, W, 3]."""
         return cls(layout="bthwc", encoding="uint8_frames", value_range="zero_to_255")
 
     @property
     def is_float(self) -> bool:
+        """Whether it describes floats, and not uint8 frames."""
         return self.encoding == "normalized_float"
 
     def validate(self) -> None:
@@ -85,12 +99,21 @@ class VideoSpec:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class VideoMedia:
-    """A torch tensor or a NumPy array, and its description. It is validated when built."""
+    """Generated video together with its description.
+
+    Args:
+        tensor: A torch tensor or a NumPy array.
+        spec: What its values mean.
+        prepared_for_transport: Says that the tensor owns its storage, so that nothing of another request's can travel
+            with it. `prepare` sets this.
+
+    Raises:
+        InvalidArgument: The tensor does not fit the description.
+    """
 
     tensor: Tensor = field(repr=False)
     spec: VideoSpec = field(default_factory=VideoSpec)
     prepared_for_transport: bool = False
-    """The tensor owns its storage, so nothing of another request's can travel with it."""
 
     def __post_init__(self) -> None:
         self.validate()
@@ -113,30 +136,69 @@ class VideoMedia:
             raise _refuse("prepared_for_transport", True, rule)
 
     def with_tensor(self, tensor: Tensor) -> "VideoMedia":
-        """Keeps the description. Prepared media stays so if the new tensor owns its storage."""
+        """Gives the same description another tensor.
+
+        Args:
+            tensor: What a stage has made of the video.
+
+        Returns:
+            New media. Prepared media stays so if the new tensor owns its storage.
+
+        Raises:
+            InvalidArgument: The tensor does not fit the description.
+        """
         media = VideoMedia(tensor, self.spec)
         is_prepared = self.prepared_for_transport and arrays.owns_storage(tensor)
         return replace(media, prepared_for_transport=True) if is_prepared else media
 
     def without_consumer(self, consumer: FloatConsumer) -> "VideoMedia":
-        """The same video, once `consumer` has run."""
+        """Records that a stage which needs floats has run.
+
+        Args:
+            consumer: "frame_interpolation" or "guardrails".
+
+        Returns:
+            The same video, with that stage no longer pending.
+
+        Raises:
+            InvalidArgument: The name is unknown.
+        """
         _require_one_of("consumer", consumer, get_args(FloatConsumer))
         pending = frozenset(self.spec.pending_float_consumers) - {consumer}
         return replace(self, spec=replace(self.spec, pending_float_consumers=pending))
 
     def to_cpu(self) -> "VideoMedia":
+        """Gives the same video on the CPU, detached from any gradient."""
         return self if isinstance(self.tensor, np.ndarray) else self.with_tensor(self.tensor.detach().cpu())
 
     def slice(self, start: int, stop: int) -> "VideoMedia":
-        """Rows `start` to before `stop`, as a view of the whole batch, and so not prepared."""
+        """Takes some rows of the batch.
+
+        Args:
+            start: The first row.
+            stop: The row after the last.
+
+        Returns:
+            A view of the whole batch's storage, which is therefore not prepared.
+
+        Raises:
+            InvalidArgument: The range is empty, or not within the batch.
+        """
         rows = len(self.tensor)
         start = checks.whole("start", start, 0, rows - 1, _REASON)
         return VideoMedia(self.tensor[start : checks.whole("stop", stop, start + 1, rows, _REASON)], self.spec)
 
     def prepare(self, *, nan_count: "Tensor | None" = None) -> "VideoMedia":
-        """Media that owns its storage, on the same device: uint8 frames, unless a float consumer is pending.
+        """Makes the video ready to leave its process: uint8 frames, unless a float consumer is pending.
 
-        `nan_count` is as in `preprocessing.reduce_video`.
+        Args:
+            nan_count: As for `preprocessing.reduce_video`.
+
+        Returns:
+            Media that owns its storage, on the same device.
+
+        Raises:
+            InvalidArgument: The tensor no longer fits the description, or `nan_count` is wrong.
         """
         self.validate()
         if self.spec.value_range == "zero_to_255" or self.spec.pending_float_consumers:

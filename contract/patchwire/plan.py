@@ -34,6 +34,8 @@ _MAX_TILES = 1 << 14
 
 
 class Size(NamedTuple):
+    """A picture's (height, width), in pixels, or a grid's rows and columns."""
+
     height: int
     width: int
 
@@ -51,11 +53,14 @@ class Box(NamedTuple):
 
     @property
     def size(self) -> Size:
+        """Its height and width."""
         return Size(self.height, self.width)
 
 
 @dataclass(frozen=True, slots=True)
 class TensorSpec:
+    """One tensor's name, the name of its dtype, and its shape."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -64,11 +69,12 @@ class TensorSpec:
 
     @property
     def stored_dtype(self) -> np.dtype[Any]:
-        """bfloat16 is held as its bits."""
+        """The NumPy dtype that it is held in. bfloat16 is held as its bits, in uint16."""
         return np.dtype("uint16" if self.dtype == "bfloat16" else self.dtype)
 
     @property
     def stored_bytes(self) -> int:
+        """The bytes that it takes, with a repeated axis counted once."""
         return math.prod(self.stored_shape) * self.stored_dtype.itemsize
 
 

@@ -19,7 +19,7 @@ __all__ = ["BatchResult", "Plan", "Result", "ServerInfo", "TensorSpec"]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
-    """What a recipe makes of one image or video."""
+    """What a recipe makes of one image, video or sound. `plan` returns one, and every Result has one."""
 
     tensors: tuple[TensorSpec, ...]
     kind: str
@@ -69,6 +69,7 @@ class Plan:
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Each tensor's shape, by name."""
         return {tensor.name: tensor.shape for tensor in self.tensors}
 
     @property
@@ -78,9 +79,17 @@ class Plan:
 
 
 class Result(Mapping[str, NDArray[Any]]):
-    """Tensors by name. It owns their memory, and outlives its client.
+    """Tensors by name, as NumPy arrays. It owns their memory, and outlives its client.
 
     A tensor with a repeated axis is a read-only view with stride 0 on that axis.
+
+    Attributes:
+        plan: The shapes, the token count, the chosen frames and what was done to the picture.
+        timings: The seconds that each stage took, by name.
+        transport: How the tensors came: "in_process", "shared_memory" or "stream".
+        request_id: The call's name in the server's log.
+        text: A training sample's instruction.
+        cached: Whether the server answered from its result cache.
     """
 
     def __init__(
@@ -105,14 +114,17 @@ class Result(Mapping[str, NDArray[Any]]):
 
     @property
     def warnings(self) -> tuple[str, ...]:
+        """What was odd about the media without being an error, as in the plan."""
         return self.plan.warnings
 
     @property
     def normalized(self) -> bool:
+        """Whether the first tensor's values are rescaled or normalised, and not the pixels' own 0 to 255."""
         return self.plan.normalized
 
     @property
     def fingerprint(self) -> str:
+        """The fingerprint of the recipe that made it."""
         return self.plan.fingerprint
 
     def __getitem__(self, name: str) -> NDArray[Any]:
@@ -145,7 +157,18 @@ class Result(Mapping[str, NDArray[Any]]):
     def to_torch(
         self, device: "str | int | torch.device" = "cpu", contiguous: bool = False
     ) -> "dict[str, torch.Tensor]":
-        """On the CPU the tensors share this result's memory. A repeated axis is copied only if `contiguous`."""
+        """Gives the tensors as torch's.
+
+        Args:
+            device: Where they go. On the CPU they share this result's memory.
+            contiguous: Copies a repeated axis, which otherwise stays a view with stride 0.
+
+        Returns:
+            The tensors by name.
+
+        Raises:
+            FailedPrecondition: torch is not installed.
+        """
         extras.require("torch", "to_torch", "torch")
         tensors = {}
         for name, stored in self._stored.items():
@@ -171,17 +194,19 @@ class BatchResult(Result):
 
     @property
     def indices(self) -> list[int]:
-        """Those of the items that the tensors hold. Take the labels with them."""
+        """The indices of the items that the tensors hold, in order. Pick the batch's labels by them."""
         return [index for index, outcome in self.outcomes.items() if isinstance(outcome, Result)]
 
     @property
     def errors(self) -> dict[int, PatchwireError]:
-        """Those of the items that were skipped, by index."""
+        """The errors of the items that were skipped, by index."""
         return {index: outcome for index, outcome in self.outcomes.items() if not isinstance(outcome, Result)}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ServerInfo:
+    """What `Client.info` returns: one server's set-up and load. `limits` and `libraries` are by name."""
+
     version: str
     instance_id: str
     """New at each start."""

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import pytest
@@ -24,17 +25,34 @@ def with_arguments(name, value):
     return f"{name}({' '.join('*' * (each.kind is each.KEYWORD_ONLY) + each.name for each in arguments)})"
 
 
-def python_names():
+def python_values():
+    """Each public name, its value, and what takes its arguments."""
     for module in MODULES:
         loaded = importlib.import_module(f"patchwire.{module}")
         for name in loaded.__all__:
             value = getattr(loaded, name)
             own = [kind for kind in getattr(value, "__mro__", ()) if kind.__module__.startswith("patchwire")]
             is_built = any("__init__" in vars(kind) for kind in own)
-            yield with_arguments(f"{module}.{name}", value.__init__ if is_built else value)
+            yield f"{module}.{name}", value, value.__init__ if is_built else value
             for member in {member for kind in own for member in vars(kind) if not member.startswith("_")}:
                 if member not in (*getattr(value, "__dataclass_fields__", ()), *dir(Family)):
-                    yield with_arguments(f"{module}.{name}.{member}", getattr(value, member))
+                    yield f"{module}.{name}.{member}", getattr(value, member), getattr(value, member)
+
+
+def python_names():
+    return [with_arguments(name, called) for name, _, called in python_values()]
+
+
+def docstrings():
+    """By name, each with the names of its arguments. Constants and unions cannot have one."""
+    for name, value, called in python_values():
+        if inspect.isclass(value) or inspect.isroutine(value) or isinstance(value, property):
+            own = inspect.cleandoc(value.__doc__ or "")
+            is_generated = own.startswith(f"{name.rpartition('.')[2]}(")  # By dataclass or NamedTuple.
+            if inspect.isclass(value) and inspect.isfunction(called):
+                own += "\n" + inspect.cleandoc(called.__doc__ or "")
+            arguments = re.findall(r"\w+", with_arguments("", called))
+            yield name, "" if is_generated else own.strip(), arguments
 
 
 def flags():
@@ -57,3 +75,14 @@ def surface():
 
 def test_the_public_surface_is_the_one_recorded():
     assert surface() == Path(__file__).with_name("public_surface.txt").read_text().splitlines()
+
+
+def test_everything_public_has_a_docstring():
+    assert [name for name, text, _ in docstrings() if not text] == []
+
+
+def test_a_docstring_that_lists_arguments_lists_those_of_the_signature():
+    sections = {name: (re.search(r"^Args:\n((?: .*\n?)+)", text, re.M), given) for name, text, given in docstrings()}
+    listed = {name: re.findall(r"^    \**(\w+):", found[1], re.M) for name, (found, _) in sections.items() if found}
+    assert "client.Client.process" in listed
+    assert listed == {name: sections[name][1] for name in listed}

@@ -87,7 +87,7 @@ class AsyncClient(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> AsyncGenerator[Outcome, None]:
-        """Yields each item's Result or error, in order. `timeout` is for each item."""
+        """As `Client.process_many`, whose arguments it has. `items` may also be an async iterable."""
         recipe = await self._run(Prepared(Call(timeout), partial(self._resolve, recipe)))
         many = self._many(items, recipe, seed, Call(timeout, request_id))
         window = await self._run(Prepared(Call(timeout), partial(self._window, max_in_flight)))
@@ -109,7 +109,7 @@ class AsyncClient(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Result:
-        """As `Client.process_prompt`."""
+        """As `Client.process_prompt`, whose arguments it has."""
         recipe = await self._run(Prepared(Call(timeout), partial(self._resolve, recipe)))
         each = prompts.recipe_for(recipe, prompts.count(items))
         outcomes = self.process_many(items, each, max_in_flight=PROMPT_WINDOW, timeout=timeout, request_id=request_id)

@@ -69,13 +69,23 @@ class BaseClient:
         retries: int = 4,
         cache: bool = True,
     ) -> None:
-        """`address` is HOST:PORT or unix:PATH, or several to balance over. With none, or `private`, a private
-        server starts.
+        """Sets up a client. Nothing is sent until the first call.
 
-        `workers` is that server's. `retries` is how often a call that may yet succeed is tried again, within its
-        timeout. With `cache=False` the server's result cache is neither read nor filled.
+        Args:
+            address: HOST:PORT or unix:PATH, or several to balance over. With none, or "private", a private server
+                starts, which needs the [server] extra.
+            transport: "auto" uses shared memory where the server is on this host, "shared_memory" requires that, and
+                "stream" always sends the tensors over gRPC.
+            workers: How many worker processes the private server has.
+            tls: A `Tls`, or True to trust the public authorities.
+            token: The bearer token that the server asks for.
+            retries: How often a call that may yet succeed is tried again, within its timeout.
+            cache: With False, the server's result cache is neither read nor filled.
 
-        Raises InvalidArgument for a bad setting, and Unavailable if the private server does not start.
+        Raises:
+            InvalidArgument: A setting is wrong.
+            FailedPrecondition: A private server is asked for without the [server] extra.
+            Unavailable: The private server did not start.
         """
         self.transport = checks.choice("transport", transport, get_args(Transport), "INVALID_REQUEST")
         if not isinstance(tls, Tls | bool | None):
@@ -255,13 +265,19 @@ def _streaming_rpc(
 class Client(BaseClient):
     """Calls a patchwire server. It is safe across threads and after a fork, and it pickles.
 
-    `media` is bytes, a path, a binary file, a data: URI, a Pillow image, a uint8 array, a list of frames, or a row of a
-    Hugging Face data set or a WebDataset. `recipe` is a Recipe, a recipe file, or a preset's name, the server's own
-    included. `seed` overrides the recipe's, `timeout` is in seconds, and `request_id` names the call in results, errors
-    and the server's log.
+    The methods share these arguments. `media` is bytes, a path, a binary file, a data: URI, a Pillow image, a uint8
+    array, a list of frames, or a row of a Hugging Face data set or a WebDataset. `recipe` is a Recipe, a recipe file,
+    or a preset's name, the server's own included. `seed` overrides the recipe's, `timeout` is in seconds, and
+    `request_id` names the call in results, errors and the server's log.
 
-    Every failure is a PatchwireError: InvalidArgument for media or a recipe that can never succeed, DeadlineExceeded
-    at the timeout, and Unavailable or ResourceExhausted once the retries are spent.
+    Beside the errors that it lists, any call can raise these. Each is a PatchwireError.
+
+    Raises:
+        DeadlineExceeded: The timeout has passed.
+        Unavailable: No server answers, and the retries are spent.
+        ResourceExhausted: The server is full, and the retries are spent.
+        Unauthenticated: The token is missing or wrong.
+        FailedPrecondition: The client is closed, or the server is too old for the request.
     """
 
     @_rpc
@@ -274,7 +290,23 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Result]:
-        """The tensors that `recipe` makes of an image or a video."""
+        """Turns an image, a video or a sound into the tensors that a recipe describes.
+
+        Args:
+            media: The input, in any of the forms that `Client` lists.
+            recipe: A Recipe, a recipe file or a preset's name.
+            seed: Decides the random frames, crop and flip. Without one, the recipe's own holds, or else one is picked
+                and reported as `plan.seed`.
+            timeout: In seconds, with the retries.
+            request_id: Names the call in its result, its errors and the server's log.
+
+        Returns:
+            The tensors by name, with the plan that describes them.
+
+        Raises:
+            InvalidArgument: The media is damaged, unsupported, of the wrong kind or past a limit, or the recipe is
+                wrong.
+        """
         return Prepared(Call(timeout, request_id), partial(self._process, recipe, seed, media))
 
     @_rpc
@@ -288,15 +320,22 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[BatchResult]:
-        """Many images or videos as one batch, joined on the first axis and padded as the model's processor does.
+        """Processes many inputs in one call, and joins them on the first axis, padded as the model's processor does.
 
         Args:
             items: A list of media. One that is there several times in a row is uploaded and indexed once.
+            recipe: What to make of each item.
             seed: Item `i` is drawn with `recipes.item_seed(seed, i)`. A list gives each item its own seed.
             on_error: With "skip", a bad item is left out, and is in the result's `errors`.
+            timeout: In seconds, for the whole batch.
+            request_id: As for `process`.
+
+        Returns:
+            The joined tensors, with each item's own result or error in `outcomes`.
 
         Raises:
-            InvalidArgument: For the first bad item, with its index, or for items that cannot be joined.
+            InvalidArgument: For the first bad item, with its index, for an empty list, or for items that cannot be
+                joined.
         """
 
         def run(call: Call) -> BatchResult:
@@ -321,11 +360,18 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Results]:
-        """Yields a Result for each window of a video, from one upload and one index.
+        """Processes several time ranges of one video or sound, from one upload and one index.
 
         Args:
+            media: The video or the sound.
+            recipe: What to make of each window.
             windows: Each is `(start_seconds, end_seconds)` for the recipe's sampling, or a FrameSampling in its place.
             seed: As for `process_batch`.
+            timeout: In seconds, for all the windows.
+            request_id: As for `process`.
+
+        Yields:
+            A Result for each window, in order.
 
         Raises:
             InvalidArgument: At the first bad window, with its index.
@@ -347,7 +393,22 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Generator[Outcome, None, None]:
-        """Yields each item's Result or error, in order. `timeout` is for each item."""
+        """Processes a series of any length with a call for each item, and keeps several calls in flight.
+
+        Args:
+            items: Any iterable of media. It is read only as far ahead as `max_in_flight`.
+            recipe: What to make of each item.
+            max_in_flight: By default two for each of the servers' workers, and at most 64.
+            seed: The same seed for every item.
+            timeout: In seconds, for each item.
+            request_id: Each item's call is named by this, a slash and its index.
+
+        Yields:
+            Each item's Result, or the PatchwireError that it failed with, in order.
+
+        Raises:
+            InvalidArgument: An argument is wrong, such as one item in place of several. A bad item never raises.
+        """
         many = self._many(items, self._resolve(recipe, Call(timeout)), seed, Call(timeout, request_id))
         return _in_order(many, items, self._window(max_in_flight, Call(timeout)))
 
@@ -359,9 +420,19 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Result:
-        """The pictures of one prompt, or its videos, joined and padded as the model's processor does.
+        """Processes the pictures of one prompt side by side, and joins and pads them as the model's processor does.
 
-        They are processed side by side, and `timeout` is for each. The first failure is raised.
+        Args:
+            items: A list of images, or of videos.
+            recipe: The model's recipe.
+            timeout: In seconds, for each item.
+            request_id: As for `process_many`.
+
+        Returns:
+            The joined tensors. The plan's `num_tokens` is that of all the items.
+
+        Raises:
+            InvalidArgument: For the first bad item, for an empty list, or for images and videos together.
         """
         recipe = self._resolve(recipe, Call(timeout))
         each = prompts.recipe_for(recipe, prompts.count(items))
@@ -380,7 +451,23 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Results]:
-        """Yields a video's frames in batches while the rest still decodes. `timeout` is for the whole."""
+        """Delivers a video's frames in batches while the rest still decodes.
+
+        Args:
+            media: The video. An image gives one Result.
+            recipe: What to make of it.
+            batch_frames: The frames in a batch, rounded down to whole time steps of the model, of which a batch has at
+                least one. For `recipes.audio` it counts seconds.
+            seed: As for `process`.
+            timeout: In seconds, for the whole stream.
+            request_id: As for `process`.
+
+        Yields:
+            A Result for each batch, whose `plan.frame_indices` says which frames it holds.
+
+        Raises:
+            InvalidArgument: As for `process`. Damage late in a video is raised after the batches before it.
+        """
 
         def run(call: Call) -> Results:
             servers, resolved, frames = self._servers, self._resolve(recipe, call), checks.batch_frames(batch_frames)
@@ -402,7 +489,21 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Plan]:
-        """What `process` would give, from an image's header or a video's packets."""
+        """Tells what `process` would give, from an image's header or a video's packets. A sound has to be decoded.
+
+        Args:
+            media: As for `process`.
+            recipe: As for `process`.
+            seed: As for `process`.
+            timeout: In seconds.
+            request_id: As for `process`.
+
+        Returns:
+            The shapes, the token count and the chosen frames. `exact` is False if the frame count is an estimate.
+
+        Raises:
+            InvalidArgument: As for `process`, but for damage that only a decode finds, and the limit on output.
+        """
 
         def run(call: Call) -> Plan:
             servers, resolved = self._servers, self._resolve(recipe, call)
@@ -433,9 +534,30 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Result]:
-        """A training sample from two images or, with `sampling`, from two videos.
+        """Makes a training sample for an editing model, from two images or, with `sampling`, from two videos.
 
-        `resize`, a random crop in place of the buckets, and `flip` are drawn once for the source and the target.
+        Args:
+            source: The media before the edit.
+            target: The media after it.
+            reference: An image, which is fitted inside the same size.
+            text: The instruction, which comes back as the result's `text`.
+            sampling: The frames to take from both videos. Their number must be 4n+1.
+            buckets: The (height, width) sizes to choose from. By default `IMAGE_BUCKETS`, or with `sampling`
+                `VIDEO_BUCKETS`.
+            resampler: Whose resize is equalled.
+            decode: How the files become RGB.
+            resize: A random crop in place of the buckets. It is drawn once for the source and the target.
+            flip: The chance that both are mirrored.
+            seed: As for `process`.
+            timeout: In seconds.
+            request_id: As for `process`.
+
+        Returns:
+            `target_pixels`, float32 from -1 to 1, and the uint8 `source_sequence`. Videos add `source_first_frame` and
+            `source_sampled_frames`, and a reference adds `reference_image`.
+
+        Raises:
+            InvalidArgument: A file or a setting is bad, or the two videos differ in their frame counts.
         """
         message = pair_recipe_to_message(recipe := pair_recipe(sampling, buckets, resampler, decode, resize, flip))
 
@@ -461,9 +583,19 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Result]:
-        """`frames`, uint8 [B, T, H, W, 3], from float video [B, 3, T, H, W].
+        """Rounds generated float video to uint8 frames. A tensor on a GPU is reduced there, with no call.
 
-        `value_range` is a VideoMedia's own, or else "negative_one_to_one". A tensor on a GPU is reduced there.
+        Args:
+            video: A VideoMedia, or a torch tensor or NumPy array of floats, [B, 3, T, H, W].
+            value_range: By default a VideoMedia's own, or else "negative_one_to_one".
+            timeout: In seconds.
+            request_id: As for `process`.
+
+        Returns:
+            `frames`, uint8 [B, T, H, W, 3]. A NaN becomes 0, and is counted in `plan.nan_count`.
+
+        Raises:
+            InvalidArgument: The shape or the dtype is wrong, or `value_range` contradicts the VideoMedia's.
         """
         reduction = Reduction.whole(video, value_range)
         return Prepared(Call(timeout, request_id), lambda call: only(reduction.run(self._servers, call)))
@@ -479,16 +611,36 @@ class Client(BaseClient):
         timeout: float | None = None,
         request_id: str | None = None,
     ) -> Prepared[Results]:
-        """Yields a packed batch's frames request by request, and `plan.request_index` says whose they are.
+        """Reduces a packed batch of generated video as `reduce` does, and delivers it request by request.
 
-        With `batch_frames=None` each request has one Result. `timeout` is for the whole.
+        Args:
+            video: As for `reduce`.
+            value_range: As for `reduce`.
+            outputs_per_request: How many neighbouring rows of the batch belong to one request.
+            batch_frames: The frames in a Result. With None, each request has one Result.
+            timeout: In seconds, for the whole stream.
+            request_id: As for `process`.
+
+        Yields:
+            Results with `frames`, whose `plan.request_index` says which request they belong to.
+
+        Raises:
+            InvalidArgument: As for `reduce`, or the rows are no multiple of `outputs_per_request`.
         """
         reduction = Reduction.by_request(video, value_range, outputs_per_request, batch_frames)
         return Prepared(Call(timeout, request_id), partial(reduction.run, self._servers))
 
     @_rpc
     def info(self, *, timeout: float | None = None, request_id: str | None = None) -> Prepared[ServerInfo]:
-        """One server's version, workers, kernels, device and limits."""
+        """Asks a server how it is set up. With several addresses, one of them answers.
+
+        Args:
+            timeout: In seconds.
+            request_id: As for `process`.
+
+        Returns:
+            Its version, workers, kernels, device and limits.
+        """
         return Prepared(Call(timeout, request_id), self._info)
 
     def close(self) -> None:

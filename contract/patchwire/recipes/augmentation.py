@@ -26,6 +26,9 @@ class RandomResizedCrop:
         scale: The least and the most of the picture's area that the box covers.
         ratio: The least and the most of the box's width over its height.
         filter: "bilinear", "bicubic" or "lanczos".
+
+    Raises:
+        InvalidArgument: A size is not a whole number, or a range is not the least and then the most.
     """
 
     size: Size
@@ -58,6 +61,9 @@ class RandomCrop:
         size: (height, width), or one number for a square.
         shortest_edge: The picture's shorter side is first resized to this. With none, the picture keeps its size.
         filter: For that resize: "bilinear", "bicubic" or "lanczos".
+
+    Raises:
+        InvalidArgument: A size is not a whole number, or `shortest_edge` is less than the crop's shorter side.
     """
 
     size: Size

@@ -17,12 +17,23 @@ _TORCH_LANES = 8
 
 @dataclass(frozen=True, slots=True)
 class EngineSampling:
-    """Takes the frames that transformers, vLLM or SGLang would for a Qwen model. Each has a rule of its own."""
+    """Takes the frames that transformers, vLLM or SGLang would for a Qwen model. Each has a rule of its own.
+
+    Args:
+        rule: "transformers_qwen2", "transformers_qwen3", "vllm_qwen2", "vllm_qwen3" or "sglang".
+        fps: The frames to take for each second. It is 2, unless `num_frames` is given.
+        num_frames: A fixed count in place of a rate. vLLM's rules take none.
+        min_frames: The least that a rate gives, if the video has so many.
+        max_frames: The most that a rate gives.
+
+    Raises:
+        InvalidArgument: The rule is unknown, a value is out of range, or `num_frames` comes with `fps` or a rule of
+            vLLM's.
+    """
 
     rule: str
     _: KW_ONLY
     fps: float | None = None
-    """2, unless `num_frames` is given."""
     num_frames: int | None = None
     min_frames: int = 4
     max_frames: int = 768

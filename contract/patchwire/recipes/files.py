@@ -41,7 +41,14 @@ def preset(name: str) -> Recipe:
 
 
 def resolve(recipe: RecipeLike) -> Recipe:
-    """The recipe that an object, a preset's name or a file stands for."""
+    """Gives the Recipe that a call's `recipe` argument stands for.
+
+    Args:
+        recipe: A Recipe, which is returned as it is, a preset's name, or the path of a recipe file.
+
+    Raises:
+        InvalidArgument: There is no such preset, or `load` refuses the file.
+    """
     if isinstance(recipe, Recipe):
         return recipe
     if isinstance(recipe, str):
@@ -55,7 +62,17 @@ def resolve(recipe: RecipeLike) -> Recipe:
 
 
 def load(path: str | os.PathLike[str]) -> Recipe:
-    """Reads a TOML or JSON recipe, or one processor's `preprocessor_config.json`. The content says which."""
+    """Reads a recipe file.
+
+    Args:
+        path: A TOML or JSON recipe, or one processor's `preprocessor_config.json`. The content says which.
+
+    Returns:
+        The recipe.
+
+    Raises:
+        InvalidArgument: The file cannot be read, or is not a valid recipe.
+    """
     try:
         with Path(path).open("rb") as file:
             document = _parse(file.read(_MAX_FILE_BYTES))
@@ -72,11 +89,30 @@ def load(path: str | os.PathLike[str]) -> Recipe:
 
 
 def save(recipe: Recipe, path: str | os.PathLike[str]) -> None:
-    """Writes a recipe as JSON, with every default spelt out."""
+    """Writes a recipe as JSON that `load` reads back.
+
+    Args:
+        recipe: The recipe, which is written as `to_dict` gives it.
+        path: The file, which is replaced if it exists.
+
+    Raises:
+        OSError: The file cannot be written.
+    """
     Path(path).write_text(json.dumps(to_dict(recipe), indent=2) + "\n", encoding="utf-8")
 
 
 def from_dict(document: Mapping[str, Any]) -> Recipe:
+    """Builds a recipe from the content of a recipe file.
+
+    Args:
+        document: `preset`, which is "inkling", "frames", "audio" or "model", and that one's settings.
+
+    Returns:
+        The recipe.
+
+    Raises:
+        InvalidArgument: A key is unknown or missing, a value is wrong, or the format's version is too new.
+    """
     table = _table("the recipe", document)
     version = checks.whole("version", table.pop("version", FORMAT_VERSION))
     if version > FORMAT_VERSION:
@@ -89,6 +125,14 @@ def from_dict(document: Mapping[str, Any]) -> Recipe:
 
 
 def to_dict(recipe: Recipe) -> dict[str, Any]:
+    """Gives the content of a recipe file, which `from_dict` builds an equal recipe from.
+
+    Args:
+        recipe: The recipe.
+
+    Returns:
+        Values that JSON can hold. Defaults are spelt out, apart from those of settings that the first release lacks.
+    """
     resize, layout = recipe.resize, recipe.layout
     if isinstance(layout, Waveform):
         return {"version": FORMAT_VERSION, "preset": "audio", **parts.fields_of(layout)}

@@ -30,11 +30,29 @@ def from_pretrained(
     audio: Recipe | None = None,
     **options: Any,
 ) -> Recipe:
-    """The recipe that gives what the model's own processor does, under the same names.
+    """Builds the recipe that gives what a model's own processor does, under the same names.
 
-    `resampler` picks transformers' backend, and `frame_rule` whose choice of video frames is made. `options`
-    override the model's settings as they do in transformers, and `video_options` those for video alone. With
-    `audio=recipes.audio()`, a video also gives the `waveform` of its frames' time range.
+    Args:
+        name_or_folder: The model's folder, or its name on the Hugging Face hub.
+        resampler: Whose resize of images is equalled: "torchvision", which is transformers' default backend, or
+            "pillow" or "pillow12" for its Pillow backend.
+        dtype: That of the pixel values. "uint8" leaves them raw, for an engine that normalises on its device.
+        max_tokens: What would make more tokens is resized to the largest size that does not.
+        frame_rule: Whose choice of video frames is made: "transformers", "vllm" or "sglang".
+        sampling: A choice of frames in place of that rule.
+        decode: How a file becomes RGB.
+        revision: A branch, tag or commit on the hub.
+        video_options: Settings that override the model's for video alone.
+        audio: With `recipes.audio()`, a video also gives the `waveform` of its frames' time range.
+        **options: Settings that override the model's, as they do in transformers.
+
+    Returns:
+        The recipe for the model's images, and for its videos if it takes any.
+
+    Raises:
+        InvalidArgument: The model is not found (MODEL_NOT_FOUND), its processor or a setting has no exact equal
+            (UNSUPPORTED_MODEL), or an argument is wrong.
+        FailedPrecondition: A name on the hub is given without the [hub] extra.
     """
     recipe = from_files(
         ModelFiles.read(name_or_folder, revision),

@@ -75,26 +75,37 @@ class Family:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Decode:
-    """How a file becomes 8-bit RGB. With the first four switches off, an image is Pillow's `convert("RGB")`."""
+    """How a file becomes 8-bit RGB. With the first four switches off, an image is Pillow's `convert("RGB")`.
+
+    Args:
+        apply_orientation: Turns the picture upright, as its EXIF data or its container says.
+        composite_transparency: Puts transparent pixels on the background. Off, alpha is dropped.
+        scale_16_bit: Scales deep grey samples to 8 bits. Off, they are clipped, as Pillow does.
+        convert_icc: Converts an image that has an ICC profile to sRGB.
+        trust_index: Off, a video is decoded from start to end, which finds damage in frames that are not sampled.
+        draft: A shortcut that changes the bytes: a JPEG that is to be shrunk is decoded at a reduced scale.
+        background: The RGB colour that transparency is composited on. None is white.
+        tone_map: HDR (PQ and HLG) is tone-mapped to sRGB, and a wide gamut that is tagged without a profile is
+            converted.
+        square_pixels: Anamorphic media is stretched to the shape that it is shown in.
+        apply_crop: The edges that the container hides are cut off.
+        assume_bt709: A video of 720 lines or more that names no colour matrix has BT.709's, and not BT.601's.
+
+    Raises:
+        InvalidArgument: A switch is not a bool, or the background is not a colour.
+    """
 
     apply_orientation: bool = True
     composite_transparency: bool = True
     scale_16_bit: bool = True
     convert_icc: bool = False
     trust_index: bool = True
-    """Off, a video is decoded from start to end, which finds damage in frames that are not sampled."""
     draft: bool = field(default=False, metadata=ADDED)
-    """A shortcut that changes the bytes: a JPEG that is to be shrunk is decoded at a reduced scale."""
     background: tuple[int, int, int] | None = field(default=None, metadata=ADDED)
-    """The RGB colour that transparency is composited on. None is white."""
     tone_map: bool = field(default=False, metadata=ADDED)
-    """HDR (PQ and HLG) is tone-mapped to sRGB, and a wide gamut that is tagged without a profile is converted."""
     square_pixels: bool = field(default=False, metadata=ADDED)
-    """Anamorphic media is stretched to the shape that it is shown in."""
     apply_crop: bool = field(default=False, metadata=ADDED)
-    """The edges that the container hides are cut off."""
     assume_bt709: bool = field(default=False, metadata=ADDED)
-    """A video of 720 lines or more that names no colour matrix has BT.709's, and not BT.601's."""
 
     @classmethod
     def as_displayed(cls, **others: Any) -> Self:
@@ -125,7 +136,23 @@ class Decode:
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    """Build one with `inkling`, `frames`, `audio` or `from_pretrained`."""
+    """Says what to make of media. Most are built by `from_pretrained`, `frames`, `inkling` or `audio`.
+
+    Args:
+        layout: Which tensors the pixels become, such as `Frames()` or `Planes(...)`.
+        resize: The rule for the picture's new size. With none, it keeps its size.
+        sampling: Which frames of a video are taken.
+        resampler: Whose resize is equalled to the byte: "pillow", "pillow12" or "torchvision".
+        decode: How a file becomes RGB.
+        crop: Keeps this (height, width) of the centre, after the resize.
+        max_tokens: What would make more tokens is resized to the largest size that does not.
+        video: What is followed in this one's place if the media is a video. With no augmentation, it takes this one's.
+        flip: The chance of a mirror image, left to right. One draw holds for all the frames of a video.
+        audio: From `recipes.audio`. A video then also gives `waveform`, the sound of its frames' time range.
+
+    Raises:
+        InvalidArgument: A value is wrong, or does not go with the others.
+    """
 
     layout: Family
     _: KW_ONLY
@@ -134,15 +161,10 @@ class Recipe:
     resampler: Resampler = "pillow"
     decode: Decode = Decode()
     crop: Size | None = None
-    """Keeps this much of the centre, after the resize."""
     max_tokens: int | None = None
-    """What would make more is resized to the largest size that does not."""
     video: "Recipe | None" = None
-    """What is followed in this one's place if the media is a video. With no augmentation, it takes this one's."""
     flip: float = field(default=0.0, metadata=ADDED)
-    """The chance of a mirror image, left to right. One draw holds for all the frames of a video."""
     audio: "Recipe | None" = field(default=None, metadata=ADDED)
-    """From `recipes.audio`. A video then also gives `waveform`, the sound of its frames' time range."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "resampler", checks.choice("resampler", self.resampler, get_args(Resampler)))

@@ -20,7 +20,16 @@ VIDEO_BUCKETS = (Size(480, 480), Size(352, 624), Size(624, 352))
 
 @dataclass(frozen=True, slots=True)
 class Scale:
-    """Multiplies both sides by `scale`. `max_long_edge` limits growth and never shrinks."""
+    """Multiplies both sides by one factor.
+
+    Args:
+        scale: The factor, above 0.
+        max_long_edge: Growth stops where the longer side has this length. It never shrinks a picture.
+        filter: "bilinear", "bicubic" or "lanczos".
+
+    Raises:
+        InvalidArgument: A value is out of range, or `max_long_edge` comes with a scale of 1 or less.
+    """
 
     scale: float
     max_long_edge: int | None = None
@@ -46,20 +55,44 @@ class _ToBucket:
 
 
 class Cover(_ToBucket):
-    """Fills the bucket nearest in shape, and crops what sticks out."""
+    """Fills the bucket nearest in shape, and crops what sticks out.
+
+    Args:
+        buckets: The (height, width) sizes to choose from.
+        filter: "bilinear", "bicubic" or "lanczos".
+
+    Raises:
+        InvalidArgument: There is no bucket, one is not a pair of whole numbers, or the filter is unknown.
+    """
 
     __slots__ = ()
 
 
 class Fit(_ToBucket):
-    """Fits inside the bucket nearest in shape, on a blurred extension of the picture's edges."""
+    """Fits inside the bucket nearest in shape, on a blurred extension of the picture's edges.
+
+    Args:
+        buckets: The (height, width) sizes to choose from.
+        filter: "bilinear", "bicubic" or "lanczos".
+
+    Raises:
+        InvalidArgument: There is no bucket, one is not a pair of whole numbers, or the filter is unknown.
+    """
 
     __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True, init=False)
 class Resize:
-    """Stretches to `size`, whatever the picture's shape."""
+    """Stretches to one size, whatever the picture's shape.
+
+    Args:
+        size: (height, width).
+        filter: "bilinear", "bicubic" or "lanczos".
+
+    Raises:
+        InvalidArgument: The size is not a pair of whole numbers, or the filter is unknown.
+    """
 
     size: Size
     filter: Filter
@@ -71,7 +104,15 @@ class Resize:
 
 @dataclass(frozen=True, slots=True)
 class ShortestEdge:
-    """Makes the shorter side `length`, and the other in proportion, rounded down."""
+    """Gives the shorter side a length, and the other one in proportion, rounded down.
+
+    Args:
+        length: In pixels.
+        filter: "bilinear", "bicubic" or "lanczos".
+
+    Raises:
+        InvalidArgument: The length is not a whole number from 1 up, or the filter is unknown.
+    """
 
     length: int
     filter: Filter = "bicubic"
@@ -83,16 +124,25 @@ class ShortestEdge:
 
 @dataclass(frozen=True, slots=True)
 class SmartResize:
-    """Qwen-VL's rule: whole tokens, near the picture's shape, with `min_pixels` to `max_pixels`."""
+    """Qwen-VL's rule, for `MergedPatches`: a size of whole tokens that is near the picture's shape.
+
+    Args:
+        min_pixels: A picture with fewer pixels grows.
+        max_pixels: A picture with more pixels shrinks.
+        filter: "bilinear", "bicubic" or "lanczos".
+        per: What the pixels are counted over: a "frame", or as in Qwen3-VL all the frames of a "clip" together.
+        max_video_tokens: transformers' setting, with its `cap_pixels_per_frame` on.
+
+    Raises:
+        InvalidArgument: A count is not a whole number from 1 up, or a name is unknown.
+    """
 
     min_pixels: int
     max_pixels: int
     filter: Filter = "bicubic"
     _: KW_ONLY
     per: Literal["frame", "clip"] = "frame"
-    """What the pixels are counted over. Qwen3-VL counts those of all a video's frames together."""
     max_video_tokens: int | None = None
-    """transformers' setting, with its `cap_pixels_per_frame` on."""
 
     def __post_init__(self) -> None:
         for name in ("min_pixels", "max_pixels"):

@@ -30,9 +30,26 @@ _MOST_OF_A_FRAME = 0.4
 
 @dataclass(frozen=True, slots=True)
 class FrameSampling:
-    """`start_seconds`, `end_seconds` and `fps` narrow the video; `mode` takes `num_frames` of what is left.
+    """Chooses a video's frames. The time range and `fps` narrow it, and `mode` takes `num_frames` of what is left.
 
-    With no `num_frames` all of it is taken. `indices` names the frames itself, and stands alone.
+    Args:
+        num_frames: How many to take. With none, all are taken.
+        mode: "uniform" spreads them evenly. "first", "center_clip" and "random_clip" take neighbours. "uniform_dup4"
+            spreads them over a random window, and gives each but the first four times.
+        window: The frames in that window, for "uniform_dup4" alone. By default `num_frames`.
+        seed: For the random modes. A call's seed overrides it, and it is no part of the fingerprint.
+        fps: Takes the frame that is on show at each tick of this rate.
+        indices: Names the frames itself, in place of a count, a mode, a rate and a range.
+        start_seconds: Where the range starts.
+        end_seconds: Where it ends. A frame at this time is not taken.
+        keyframes: A shortcut that changes the frames: each chosen one moves to the keyframe nearest in time.
+        if_short: What to do with fewer frames than `num_frames`: "warn" and give those, "repeat_last", "loop" or
+            "refuse".
+        from_first_frame: Counts the range and the result's times from the first frame, and not on the container's
+            clock.
+
+    Raises:
+        InvalidArgument: A value is out of range, or does not go with the others. "uniform_dup4" needs 4n+1 frames.
     """
 
     num_frames: int | None = None
@@ -45,11 +62,8 @@ class FrameSampling:
     start_seconds: float | None = None
     end_seconds: float | None = None
     keyframes: bool = field(default=False, metadata=ADDED)
-    """A shortcut that changes the frames: each chosen one moves to the keyframe nearest in time."""
     if_short: str = field(default="warn", metadata=ADDED)
-    """What to do with fewer frames than `num_frames`: "warn" and give those, "repeat_last", "loop" or "refuse"."""
     from_first_frame: bool = field(default=False, metadata=ADDED)
-    """Counts the range and the result's times from the first frame, and not on the container's clock."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mode", checks.choice("mode", self.mode, MODES))
@@ -71,10 +85,12 @@ class FrameSampling:
 
     @property
     def is_random(self) -> bool:
+        """Whether the choice depends on a seed."""
         return self.mode in ("random_clip", "uniform_dup4")
 
     @property
     def is_timed(self) -> bool:
+        """Whether it goes by the frames' times, through a rate or a range."""
         return (self.fps, self.start_seconds, self.end_seconds) != (None, None, None)
 
     def _check_together(self) -> None:

@@ -16,9 +16,16 @@ Dtype = Literal["float32", "float16", "bfloat16", "uint8"]
 
 @dataclass(frozen=True, slots=True)
 class Values:
-    """`(byte * rescale_factor - mean) / std` in float32, then `dtype`. A step that is None is left out.
+    """What each byte becomes: `(byte * rescale_factor - mean) / std` in float32. A step that is None is left out.
 
-    uint8 keeps the bytes raw, for an engine that does these steps itself.
+    Args:
+        dtype: What that is rounded to. "uint8" keeps the bytes raw, for an engine that does these steps itself.
+        rescale_factor: Usually 1 / 255.
+        mean: One number, or one for each of red, green and blue.
+        std: Likewise, and above 0.
+
+    Raises:
+        InvalidArgument: A value is out of range, or only one of `mean` and `std` is given.
     """
 
     dtype: Dtype = "float32"
@@ -38,6 +45,7 @@ class Values:
 
     @property
     def is_raw(self) -> bool:
+        """Whether the tensor holds the pixels' own 0 to 255."""
         return self.dtype == "uint8" or (self.rescale_factor is None and self.mean is None)
 
 

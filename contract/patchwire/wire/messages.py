@@ -45,6 +45,14 @@ def error_to_status(error: errors.PatchwireError) -> status_pb2.Status:
 
 
 def error_from_status(status: status_pb2.Status) -> errors.PatchwireError:
+    """Reads the status that a call failed with.
+
+    Args:
+        status: The `google.rpc.Status` in the call's trailing metadata.
+
+    Returns:
+        The error that the SDK would raise, with its reason, its request id and any delay before a retry.
+    """
     info, retry = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
     for detail in status.details:
         detail.Unpack(retry if detail.Is(retry.DESCRIPTOR) else info)
@@ -121,6 +129,7 @@ def plan_to_message(plan: Plan) -> pb.Plan:
 
 
 def plan_from_message(message: pb.Plan) -> Plan:
+    """Gives the `results.Plan` for a `Plan` message, such as the one that the Plan RPC answers with."""
     is_kept = message.ByteSize() <= _MAX_KEPT_PLAN_BYTES and not message.HasField("seed")
     return _kept_plan(message.SerializeToString()) if is_kept else _plan(message)
 
@@ -247,11 +256,13 @@ def info_from_message(info: pb.InfoResponse) -> ServerInfo:
 
 
 def video_spec_to_message(spec: VideoSpec) -> pb.VideoSpec:
+    """Gives the message for a `spec`, as a Reduce request takes it."""
     fields = asdict(spec)
     return pb.VideoSpec(pending_float_consumers=sorted(fields.pop("pending_float_consumers")), **fields)
 
 
 def video_spec_from_message(message: pb.VideoSpec) -> VideoSpec:
+    """Gives the `media.VideoSpec` for a `message`, and raises InvalidArgument if its values do not go together."""
     fields = present(message)
     fields["pending_float_consumers"] = tuple(message.pending_float_consumers)
     return VideoSpec(**fields)

@@ -24,6 +24,7 @@ _ONEOFS = {"layout": "layout", "resize": "resizing", "sampling": "frame_choice"}
 
 
 def recipe_to_message(recipe: recipes.Recipe) -> recipe_pb2.Recipe:
+    """Gives the message for a `recipe`, as a request takes it."""
     chosen = {parts.name_of(part): _fields(part) for key in parts.KINDS if (part := getattr(recipe, key)) is not None}
     return recipe_pb2.Recipe(
         resampler=recipe.resampler,
@@ -42,6 +43,7 @@ shared_recipe_message = lru_cache(maxsize=64)(recipe_to_message)
 
 
 def recipe_from_message(message: recipe_pb2.Recipe) -> recipes.Recipe:
+    """Gives the Recipe for a `message`, and raises InvalidArgument if it has no layout or a wrong value."""
     return _recipe(message, is_for_video=False)
 
 

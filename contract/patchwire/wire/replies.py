@@ -37,7 +37,17 @@ def _on_heap(spec: TensorSpec) -> NDArray[Any]:
 
 
 def read_results(responses: Iterable[Response]) -> Iterator[Result]:
-    """One Result for each batch in a reply from the generated stub."""
+    """Puts tensors together from the reply to a call that was made with the generated stub.
+
+    Args:
+        responses: The reply's messages, in order.
+
+    Yields:
+        A Result for each batch.
+
+    Raises:
+        PatchwireError: The reply is cut short or out of order, with the reason MALFORMED_REPLY.
+    """
     return assemble(responses, None)
 
 

@@ -35,6 +35,7 @@ class Preprocess:
     have is empty, and bfloat16, which Arrow lacks, is held as its bits in uint16.
 
     Args:
+        recipe: What to make of each row's media.
         column: That of the media, such as "jpg" for `read_webdataset`.
         client: Sends the work to a service. Without one, Ray's own workers do it.
         seed: Overrides the recipe's.
@@ -104,6 +105,9 @@ class Preprocess:
             format: "tar", or for frames "tar+mp4" or "tar+png".
             min_samples: How many rows Ray gathers for a shard. By default each of its write tasks makes one.
             crf: The quality of MP4, from 0, which is exact, to 51.
+
+        Returns:
+            The sink.
 
         Raises:
             InvalidArgument: The stage has no manifest, or the format is wrong for its recipe.

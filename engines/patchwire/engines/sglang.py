@@ -34,8 +34,10 @@ class QwenAdapter:
     Args:
         model: A Qwen-VL model's folder, or its name on the hub.
         client: The server to call. With none, the work is done in this process, and needs the [server] extra.
+        decode: How a file becomes RGB. By default, as in SGLang.
+        tokenizer: By default the model's own is loaded.
         mm_process_config: The engine's setting of that name, if it has one.
-        options: Those of `recipes.from_pretrained`. With a `frame_rule` other than "sglang", a video is processed as
+        **options: Those of `recipes.from_pretrained`. With a `frame_rule` other than "sglang", a video is processed as
             that rule's owner does it, and without SGLang's first resize.
 
     Raises:
@@ -72,6 +74,7 @@ class QwenAdapter:
 
     @property
     def recipe(self) -> Recipe:
+        """The recipe that its images and video files are processed with."""
         return self._recipe
 
     def request(
@@ -82,7 +85,20 @@ class QwenAdapter:
         *,
         timeout: float | None = None,
     ) -> dict[str, Any]:
-        """Arguments for `engine.generate`. The prompt has one placeholder for each image and video."""
+        """Processes a prompt's media, and makes its request.
+
+        Args:
+            prompt: Text or token ids, with one placeholder for each image and video.
+            images: In the order of their placeholders.
+            videos: Likewise.
+            timeout: In seconds, for each item's call to the server.
+
+        Returns:
+            The keyword arguments for `engine.generate`.
+
+        Raises:
+            InvalidArgument: The placeholders do not match the media, or a file is bad.
+        """
         # SGLang resizes only the frames that it decodes itself.
         are_frames = isinstance(videos, list | tuple) and all(map(_is_decoded, videos))
         built = (self._prompts_of_frames if are_frames else self._prompts).build(
@@ -128,7 +144,14 @@ def _for_one_call(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def inkling_recipe(patch_size: int = 40) -> Recipe:
-    """The recipe that equals SGLang's Python processor for Inkling, with the Pillow that is installed."""
+    """Builds the recipe that equals SGLang's Python processor for Inkling, with the Pillow that is installed.
+
+    Args:
+        patch_size: The model's, in pixels.
+
+    Returns:
+        A recipe whose results `inkling_item` takes.
+    """
     try:
         resampler: Resampler = "pillow12" if int(version("pillow").partition(".")[0]) < 13 else "pillow"
     except PackageNotFoundError:
@@ -138,7 +161,17 @@ def inkling_recipe(patch_size: int = 40) -> Recipe:
 
 
 def inkling_item(result: Result) -> dict[str, Any]:
-    """One image's entry in `image_data`, for an engine that has loaded `sglang_processors`."""
+    """Makes one image's entry in `image_data`, for an engine that has loaded `sglang_processors`.
+
+    Args:
+        result: What `inkling_recipe` made of the image.
+
+    Returns:
+        The entry, whose tensor shares the result's memory.
+
+    Raises:
+        InvalidArgument: The result has no Inkling patches.
+    """
     if "vision_patches_bthwc" not in result:
         raise InvalidArgument(f"{result!r} has no Inkling patches: use inkling_recipe()", "INVALID_REQUEST")
     return {"format": "processor_output", **result.to_torch()}

@@ -23,17 +23,41 @@ __all__ = ["plan", "process", "process_batch", "process_prompt", "process_window
 
 
 def process(media: Media, recipe: RecipeLike, *, seed: int | None = None, threads: int = 1) -> Result:
-    """The tensors that `recipe` makes of an image or a video. `seed` overrides the recipe's.
+    """Turns an image, a video or a sound into the tensors that a recipe describes, in this process.
 
-    Up to `threads` threads decode a video's runs between keyframes, and resize and lay out large pictures. The result
-    is the same for any number.
+    Args:
+        media: The input, in any of the forms that `Client` takes.
+        recipe: A Recipe, a recipe file or a preset's name.
+        seed: Decides the random frames, crop and flip. Without one, the recipe's own holds, or else one is picked and
+            reported as `plan.seed`.
+        threads: Up to this many, at most 64, decode a video's runs between keyframes, and resize and lay out large
+            pictures. The result is the same for any number.
+
+    Returns:
+        The tensors by name, with the plan that describes them.
+
+    Raises:
+        InvalidArgument: The media is damaged, unsupported, of the wrong kind or past a limit, or the recipe is wrong.
+        FailedPrecondition: The [server] extra is not installed. This holds for every function here that takes media.
     """
     (result,) = _run(media, _job(recipe, seed, threads), batch_frames=0)
     return result
 
 
 def process_prompt(items: Sequence[Media], recipe: RecipeLike, *, threads: int = 1) -> Result:
-    """The pictures of one prompt, or its videos, joined and padded as the model's processor does."""
+    """Processes the pictures of one prompt, and joins and pads them as the model's processor does.
+
+    Args:
+        items: A list of images, or of videos.
+        recipe: The model's recipe.
+        threads: As for `process`.
+
+    Returns:
+        The joined tensors. The plan's `num_tokens` is that of all the items.
+
+    Raises:
+        InvalidArgument: For the first bad item, for an empty list, or for images and videos together.
+    """
     recipe = recipes.resolve(recipe)
     each = prompts.recipe_for(recipe, prompts.count(items))
     return prompts.join(recipe, [[process(media, each, threads=threads) for media in items]])
@@ -47,7 +71,21 @@ def process_batch(
     on_error: batches.OnError = "raise",
     threads: int = 1,
 ) -> BatchResult:
-    """As `Client.process_batch`. Up to `threads` items are processed side by side."""
+    """Processes many inputs, and joins them on the first axis, padded as the model's processor does.
+
+    Args:
+        items: A list of media. One that is there several times in a row is opened and indexed once.
+        recipe: What to make of each item.
+        seed: Item `i` is drawn with `recipes.item_seed(seed, i)`. A list gives each item its own seed.
+        on_error: With "skip", a bad item is left out, and is in the result's `errors`.
+        threads: Up to this many items are processed side by side.
+
+    Returns:
+        The joined tensors, with each item's own result or error in `outcomes`.
+
+    Raises:
+        InvalidArgument: For the first bad item, with its index, for an empty list, or for items that cannot be joined.
+    """
     whole, skips = _job(recipe, None, threads), batches.skips(on_error)
     each, seed = batches.items_of(items, whole.recipe, seed)
     rows, outcomes = batches.Rows(len(each)), dict[int, Outcome]()
@@ -73,7 +111,21 @@ def process_batch(
 def process_windows(
     media: Media, recipe: RecipeLike, windows: Sequence[batches.Window], *, seed: batches.Seeds = None, threads: int = 1
 ) -> Generator[Result, None, None]:
-    """As `Client.process_windows`."""
+    """Processes several time ranges of one video or sound. A video is indexed once.
+
+    Args:
+        media: The video or the sound.
+        recipe: What to make of each window.
+        windows: Each is `(start_seconds, end_seconds)` for the recipe's sampling, or a FrameSampling in its place.
+        seed: As for `process_batch`.
+        threads: As for `process`.
+
+    Yields:
+        A Result for each window, in order.
+
+    Raises:
+        InvalidArgument: At the first bad window, with its index.
+    """
     recipe = recipes.resolve(recipe)
     for _, outcome in _outcomes([*enumerate(batches.windows_of(media, windows, recipe, seed))], recipe, threads):
         if not isinstance(outcome, Result):
@@ -84,12 +136,39 @@ def process_windows(
 def stream(
     media: Media, recipe: RecipeLike, batch_frames: int = 16, *, seed: int | None = None, threads: int = 1
 ) -> Generator[Result, None, None]:
-    """A video's frames in batches, each decoded when it is asked for, or with more `threads` a little ahead."""
+    """Delivers a video's frames in batches, each decoded when it is asked for.
+
+    Args:
+        media: The video. An image gives one Result.
+        recipe: What to make of it.
+        batch_frames: The frames in a batch, rounded down to whole time steps of the model, of which a batch has at
+            least one. For `recipes.audio` it counts seconds.
+        seed: As for `process`.
+        threads: As for `process`. With more than one, the decode runs a little ahead.
+
+    Yields:
+        A Result for each batch, whose `plan.frame_indices` says which frames it holds.
+
+    Raises:
+        InvalidArgument: As for `process`. Damage late in a video is raised after the batches before it.
+    """
     return _run(media, _job(recipe, seed, threads), checks.batch_frames(batch_frames))
 
 
 def plan(media: Media, recipe: RecipeLike, *, seed: int | None = None) -> Plan:
-    """What `process` would give, from an image's header or a video's packets."""
+    """Tells what `process` would give, from an image's header or a video's packets. A sound has to be decoded.
+
+    Args:
+        media: As for `process`.
+        recipe: As for `process`.
+        seed: As for `process`.
+
+    Returns:
+        The shapes, the token count and the chosen frames. `exact` is False if the frame count is an estimate.
+
+    Raises:
+        InvalidArgument: As for `process`, but for damage that only a decode finds, and the limit on output.
+    """
     job = _job(recipe, seed)
     from patchwire.preprocessing import pipeline
 
@@ -112,9 +191,29 @@ def sample(
     seed: int | None = None,
     threads: int = 1,
 ) -> Result:
-    """A training sample from two images or, with `sampling`, from two videos.
+    """Makes a training sample for an editing model, from two images or, with `sampling`, from two videos.
 
-    `resize`, a random crop in place of the buckets, and `flip` are drawn once for the source and the target.
+    Args:
+        source: The media before the edit.
+        target: The media after it.
+        reference: An image, which is fitted inside the same size.
+        text: The instruction, which comes back as the result's `text`.
+        sampling: The frames to take from both videos. Their number must be 4n+1.
+        buckets: The (height, width) sizes to choose from. By default `IMAGE_BUCKETS`, or with `sampling`
+            `VIDEO_BUCKETS`.
+        resampler: Whose resize is equalled.
+        decode: How the files become RGB.
+        resize: A random crop in place of the buckets. It is drawn once for the source and the target.
+        flip: The chance that both are mirrored.
+        seed: As for `process`.
+        threads: As for `process`.
+
+    Returns:
+        `target_pixels`, float32 from -1 to 1, and the uint8 `source_sequence`. Videos add `source_first_frame` and
+        `source_sampled_frames`, and a reference adds `reference_image`.
+
+    Raises:
+        InvalidArgument: A file or a setting is bad, or the two videos differ in their frame counts.
     """
     job = _job(pair_recipe(sampling, buckets, resampler, decode, resize, flip), seed, threads)
     from patchwire.preprocessing import samples

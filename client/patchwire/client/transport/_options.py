@@ -13,15 +13,22 @@ Pem = bytes | str | os.PathLike[str] | None
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tls:
-    """Each of `ca`, `cert` and `key` is PEM, as a file's path or as bytes."""
+    """How a client checks its server, and proves who it is. Each PEM is given as a file's path or as bytes.
+
+    Args:
+        ca: The PEM of the authority that signed the server's certificate. Without it, gRPC's public ones are trusted.
+        cert: The PEM of the client's certificate, for a server that asks who is calling.
+        key: The PEM of that certificate's key.
+        server_name: The name in the server's certificate, if the address has another.
+
+    Raises:
+        FailedPrecondition: Only one of `cert` and `key` is given.
+    """
 
     ca: Pem = None
-    """The authority that signed the server's certificate. Without it, gRPC's public ones are trusted."""
     cert: Pem = None
     key: Pem = field(default=None, repr=False)
-    """With `cert`, for a server that asks who is calling."""
     server_name: str | None = None
-    """The name in the server's certificate, if the address has another."""
 
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):

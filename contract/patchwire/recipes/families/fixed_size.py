@@ -19,11 +19,18 @@ _SQUARE = Edges(224, 224)
 
 @dataclass(frozen=True, slots=True)
 class Planes(Family):
-    """Lays pictures out as `pixel_values`, [F, 3, H, W], for CLIP, SigLIP, ViT and DINOv2."""
+    """Lays pictures out as `pixel_values`, [F, 3, H, W], for CLIP, SigLIP, ViT and DINOv2.
+
+    Args:
+        values: What each byte becomes.
+        patch_size: The model's, which only serves to count tokens.
+
+    Raises:
+        InvalidArgument: `values` is not a `Values`, or the size is not a whole number from 1 up.
+    """
 
     values: Values = Values()
     patch_size: int | None = field(default=None, metadata=UNHASHED)
-    """The model's, which only serves to count tokens."""
 
     instead_of_video: ClassVar = "give the recipe a sampling"
 

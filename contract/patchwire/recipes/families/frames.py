@@ -33,9 +33,21 @@ def frames(
     flip: float = 0.0,
     audio: Recipe | None = None,
 ) -> Recipe:
-    """uint8 frames; for a video also `frame_indices` and `timestamps_seconds`. `flip` is the chance of a mirror.
+    """Builds a recipe for plain uint8 frames, as diffusion models and training take them.
 
-    With `audio=recipes.audio()`, a video also gives the `waveform` of its frames' time range.
+    Args:
+        sampling: Which frames of a video are taken. By default, all.
+        resize: The rule for their size, such as `Cover(VIDEO_BUCKETS)`. With none, they keep their size.
+        resampler: Whose resize is equalled to the byte: "pillow", "pillow12" or "torchvision".
+        decode: How a file becomes RGB.
+        flip: The chance of a mirror image.
+        audio: With `recipes.audio()`, a video also gives the `waveform` of its frames' time range.
+
+    Returns:
+        A recipe that gives `frames`, uint8 [F, H, W, 3], and for a video also `frame_indices` and `timestamps_seconds`.
+
+    Raises:
+        InvalidArgument: A value is wrong, or does not go with the others.
     """
     decode = Decode() if decode is None else decode
     return Recipe(

@@ -24,7 +24,14 @@ _CAP, _NO_CAP = "rescale_image_max_upscaled_long_edge", 1 << 48
 
 @dataclass(frozen=True, slots=True)
 class Patches(Family):
-    """Lays a picture out as Inkling's `vision_patches_bthwc`, bfloat16 [N, 2, P, P, 3]."""
+    """Lays a picture out as Inkling's `vision_patches_bthwc`, bfloat16 [N, 2, P, P, 3].
+
+    Args:
+        patch_size: P, a patch's side in pixels.
+
+    Raises:
+        InvalidArgument: It is not a whole number from 1 up.
+    """
 
     patch_size: int = 40
 
@@ -136,7 +143,22 @@ def inkling(
     decode: Decode | None = None,
     max_tokens: int | None = None,
 ) -> Recipe:
-    """Inkling's patches. `scale=None` keeps the size; `max_long_edge=None` lifts the cap on growth."""
+    """Builds the recipe for Inkling's patches.
+
+    Args:
+        patch_size: A patch's side in pixels.
+        scale: Multiplies both sides of the picture. None keeps its size.
+        max_long_edge: Growth stops where the longer side has this length: by default 2048, and with None never.
+        resampler: Whose resize is equalled to the byte: "pillow", "pillow12" or "torchvision".
+        decode: How a file becomes RGB.
+        max_tokens: What would make more patches is resized to the largest size that does not.
+
+    Returns:
+        A recipe that gives `vision_patches_bthwc`, bfloat16 [N, 2, P, P, 3].
+
+    Raises:
+        InvalidArgument: A value is out of range, or `max_long_edge` comes with a scale that does not enlarge.
+    """
     if isinstance(max_long_edge, _Cap):
         max_long_edge = 2048 if scale is not None and checks.positive("scale", scale) > 1 else None
     if scale is None and max_long_edge is not None:

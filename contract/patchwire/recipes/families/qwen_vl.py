@@ -27,14 +27,24 @@ Times = Literal["second_per_grid_ts", "timestamps"]
 
 @dataclass(frozen=True, slots=True)
 class MergedPatches(Family):
-    """Lays pictures out as Qwen-VL's flat patches, [N, 3 * T * P * P], in squares that each become one token."""
+    """Lays pictures out as Qwen-VL's flat patches, [N, 3 * T * P * P], in squares that each become one token.
+
+    Args:
+        values: What each byte becomes.
+        patch_size: P, a patch's side in pixels.
+        merge_size: A token's side in patches.
+        temporal_patch_size: T, the frames in a patch. An image is repeated to fill them.
+        times: The tensor that tells the model when a video's frames were: "second_per_grid_ts" or "timestamps".
+
+    Raises:
+        InvalidArgument: A value is of the wrong type, or out of range.
+    """
 
     values: Values = Values()
     patch_size: int = 14
     merge_size: int = 2
     temporal_patch_size: int = 2
     times: Times | None = None
-    """The tensor that tells the model when a video's frames were."""
 
     needs_count: ClassVar = True
 
@@ -47,7 +57,7 @@ class MergedPatches(Family):
 
     @property
     def token_side(self) -> int:
-        """In pixels."""
+        """A token's side, in pixels."""
         return self.patch_size * self.merge_size
 
     @property

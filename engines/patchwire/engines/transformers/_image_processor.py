@@ -23,7 +23,10 @@ _TRIAL_SIZE = Size(224, 224)
 
 
 class ImageProcessor(BaseImageProcessor):
-    """Use it alone, or as a processor's `image_processor`. Beside images it takes paths and encoded bytes."""
+    """Stands in for a transformers image processor, alone or as a processor's `image_processor`.
+
+    Build it with `from_pretrained`. Beside images it takes paths and encoded bytes.
+    """
 
     def __init__(
         self,
@@ -59,7 +62,22 @@ class ImageProcessor(BaseImageProcessor):
         timeout: float | None = None,
         **options: Any,
     ) -> "ImageProcessor":
-        """The arguments are those of `recipes.from_pretrained`, and transformers' `backend` and `use_fast`."""
+        """Builds the stand-in for a model's image processor.
+
+        Args:
+            name_or_folder: The model's folder, or its name on the hub.
+            client: The server to call. With none, the work is done in this process, and needs the [server] extra.
+            resampler: As for `recipes.from_pretrained`.
+            dtype: As for `recipes.from_pretrained`.
+            max_tokens: As for `recipes.from_pretrained`.
+            decode: How a file becomes RGB. By default, as in transformers.
+            revision: A branch, tag or commit on the hub.
+            timeout: In seconds, for each picture's call to the server.
+            **options: Settings that override the model's, and transformers' `backend` and `use_fast`.
+
+        Raises:
+            InvalidArgument: The model is not found, or its processor or a setting has no exact equal.
+        """
         use_fast, backend = options.pop("use_fast", None), options.pop("backend", None)
         if backend is not None:
             use_fast = checks.choice("backend", backend, ("torchvision", "pil")) == "torchvision"
@@ -70,9 +88,23 @@ class ImageProcessor(BaseImageProcessor):
 
     @property
     def recipe(self) -> Recipe:
+        """The recipe for its settings as they are now."""
         return self._recipe_for({})
 
     def preprocess(self, images: Any, return_tensors: str | None = None, **options: Any) -> BatchFeature:
+        """Processes images as the model's own processor does. Calling the object does the same.
+
+        Args:
+            images: One image, a list of them, or a list for each prompt.
+            return_tensors: As in transformers, such as "pt" or "np".
+            **options: Settings for this call alone.
+
+        Returns:
+            The tensors, under transformers' names.
+
+        Raises:
+            InvalidArgument: There is no image, a file is bad, or a setting has no exact equal.
+        """
         batch = _pictures.by_prompt(self.fetch_images(images), recipe := self._recipe_for(options))
         prompts.recipe_for(recipe, sum(map(len, batch)))  # Refuses a batch with no picture.
         data_format = options.get("input_data_format") or self.input_data_format
@@ -82,7 +114,10 @@ class ImageProcessor(BaseImageProcessor):
         return BatchFeature(data, tensor_type=return_tensors)
 
     def fetch_images(self, images: Any) -> Any:
-        """A processor calls this first, and from then on accepts only images."""
+        """Reads the files among `images` without decoding them, and gives the images back in the same nesting.
+
+        A processor calls this first, and from then on accepts only images.
+        """
         if isinstance(images, list | tuple):
             return [self.fetch_images(each) for each in images]
         if _pictures.is_open(images) or isinstance(images, _pictures.Encoded):
@@ -93,11 +128,21 @@ class ImageProcessor(BaseImageProcessor):
     def get_number_of_image_patches(
         self, height: int, width: int, images_kwargs: Mapping[str, Any] | None = None
     ) -> int:
+        """Counts the patches of an image, with no pixels needed.
+
+        Args:
+            height: The image's, in pixels.
+            width: Likewise.
+            images_kwargs: Settings for this call alone.
+
+        Returns:
+            The count, or 0 if the model's layout has no grid of patches.
+        """
         grid = plan_for(self._recipe_for(images_kwargs or {}), Size(height, width), label="the image").grid
         return grid.height * grid.width if grid else 0
 
     def to_dict(self) -> dict[str, Any]:
-        """The model's own processor, so that what is saved loads without patchwire."""
+        """Gives the settings as the model's own processor would, so that what is saved loads without patchwire."""
         settings = {key: value for key, value in self._settings().items() if value is not None}
         settings |= {"input_data_format": self.input_data_format} if self.input_data_format else {}
         return settings | {"image_processor_type": self._kind}

@@ -37,7 +37,19 @@ _LARGE_PROBES = ((Size(1440, 2560), 1), (Size(720, 1280), 4))
 
 
 class LLMAdapter:
-    """For `vllm.LLM`, `AsyncLLM`, or anything else that has a `model_config`. Its settings are read from that."""
+    """Makes ready Qwen-VL inputs for a vLLM engine in this process, whose settings it reads.
+
+    Args:
+        llm: A `vllm.LLM`, an `AsyncLLM`, or anything else that has a `model_config`.
+        client: The server to call. With none, the work is done in this process, and needs the [server] extra.
+        resampler: As for `recipes.from_pretrained`.
+        max_tokens: As for `recipes.from_pretrained`.
+        decode: How a file becomes RGB. By default, as in vLLM.
+        tokenizer: By default the model's own is loaded.
+
+    Raises:
+        InvalidArgument: The model is of another family, or the engine has a setting that the adapter cannot equal.
+    """
 
     def __init__(
         self,
@@ -79,6 +91,7 @@ class LLMAdapter:
 
     @property
     def recipe(self) -> Recipe:
+        """The recipe that its media is processed with."""
         return self._recipe
 
     def engine_input(
@@ -90,10 +103,20 @@ class LLMAdapter:
         cache_salt: str | None = None,
         timeout: float | None = None,
     ) -> Any:
-        """What `llm.generate`, `AsyncLLM.generate` and `llm.llm_engine.add_request` take.
+        """Processes a prompt's media, and makes the engine's input.
 
-        The prompt is text or token ids, with one placeholder for each image and video. Raises InvalidArgument if it
-        is not, or for bad media.
+        Args:
+            prompt: Text or token ids, with one placeholder for each image and video.
+            images: In the order of their placeholders.
+            videos: Likewise.
+            cache_salt: vLLM's, which keeps callers apart in its prefix cache.
+            timeout: In seconds, for each item's call to the server.
+
+        Returns:
+            What `llm.generate`, `AsyncLLM.generate` and `llm.llm_engine.add_request` take.
+
+        Raises:
+            InvalidArgument: The prompt is of another type, its placeholders do not match the media, or a file is bad.
         """
         import torch
         from vllm.inputs import mm_input
@@ -129,11 +152,29 @@ class LLMAdapter:
 
 
 class ServerAdapter:
-    """For `POST /inference/v1/generate`. It needs neither vLLM nor torch.
+    """Makes ready Qwen-VL requests for a vLLM server's `POST /inference/v1/generate`. It needs neither vLLM nor torch.
 
-    It has the server at `url` render a few pictures, to learn the form that it wants, and to check that patchwire
-    makes the same of them. `options` are the server's --mm-processor-kwargs, with the `fps` of its --media-io-kwargs,
-    and `video_options` those for video alone.
+    It has the server render a few pictures, to learn the form that it wants, and to check that patchwire makes the same
+    of them.
+
+    Args:
+        url: The vLLM server's.
+        model: The folder of the model that it serves, or its name on the hub.
+        client: The patchwire server to call. With none, the work is done in this process, and needs the [server] extra.
+        api_key: The vLLM server's.
+        resampler: As for `recipes.from_pretrained`.
+        max_tokens: As for `recipes.from_pretrained`.
+        decode: How a file becomes RGB. By default, as in vLLM.
+        revision: A branch, tag or commit on the hub.
+        tokenizer: By default the model's own is loaded.
+        video_options: Those of `options` that are for video alone.
+        timeout: In seconds, for each of the checks.
+        **options: The server's --mm-processor-kwargs, with the `fps` of its --media-io-kwargs.
+
+    Raises:
+        InvalidArgument: The model is of another family, or a setting has no exact equal.
+        FailedPrecondition: The server refuses the check, or makes other features than the adapter would.
+        Unavailable: No vLLM server answers at `url`.
     """
 
     def __init__(
@@ -174,6 +215,7 @@ class ServerAdapter:
 
     @property
     def recipe(self) -> Recipe:
+        """The recipe that its media is processed with."""
         return self._recipe
 
     def request(
@@ -185,7 +227,21 @@ class ServerAdapter:
         sampling_params: Mapping[str, Any] | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any]:
-        """The JSON body to post. The prompt has one placeholder for each image and video."""
+        """Processes a prompt's media, and makes its request.
+
+        Args:
+            prompt: Text or token ids, with one placeholder for each image and video.
+            images: In the order of their placeholders.
+            videos: Likewise.
+            sampling_params: vLLM's, which are passed on as they are.
+            timeout: In seconds, for each item's call to the patchwire server.
+
+        Returns:
+            The JSON body to post.
+
+        Raises:
+            InvalidArgument: The prompt is of another type, its placeholders do not match the media, or a file is bad.
+        """
         built = self._prompts.build(_checked(prompt), images, videos, timeout)
         data = {
             kind: [_http.encode_item(_fields(item.result, self._model_dtype)) for item in items]

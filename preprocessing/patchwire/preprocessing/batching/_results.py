@@ -15,6 +15,8 @@ _ONE_FOR_EACH_RESULT = ("image_grid_thw", "video_grid_thw", "second_per_grid_ts"
 
 
 class Collated(NamedTuple):
+    """What `collate_results` returns: the joined `tensors` by name, and which parts of them are not padding."""
+
     tensors: dict[str, torch.Tensor]
     lengths: torch.Tensor
     """int64 [B]: each result's patches, or frames."""
@@ -30,9 +32,20 @@ def collate_results(
     device: Device = None,
     contiguous: bool = False,
 ) -> Collated:
-    """Joins tensors [N, ...] into [B, longest, ...] or, concatenated, [total, ...].
+    """Joins results that differ in length into torch tensors.
 
-    A repeated axis stays a view with stride 0, unless `contiguous`.
+    Args:
+        results: Results with the same tensors, each of them [N, ...].
+        mode: "pad" gives [B, longest, ...], and "concatenate" gives [total, ...].
+        pad_value: What fills the end of a shorter row.
+        device: Where the tensors go. By default they stay on the CPU.
+        contiguous: Copies a repeated axis, which otherwise stays a view with stride 0.
+
+    Returns:
+        The tensors, each result's length, and a mask.
+
+    Raises:
+        InvalidArgument: There are no results, they are not alike, or a dtype cannot hold `pad_value`.
     """
     mode = checks.choice("mode", mode, ("pad", "concatenate"), "INVALID_BATCH")
     results = as_list("results", results)

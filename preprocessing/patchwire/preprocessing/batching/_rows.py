@@ -18,9 +18,21 @@ def collate_rows(
     pad_value: float = 0,
     device: Device = None,
 ) -> tuple[torch.Tensor, list[int]] | tuple[None, None]:
-    """Rows padded on the right, in the first one's dtype, and their lengths. (None, None) if no prompt has any.
+    """Gathers one field of each prompt, such as its token ids, into a tensor that is padded on the right.
 
-    Each name is tried in turn, on the prompt and then in its `additional_information`. A `default` replaces them all.
+    Args:
+        prompts: The prompts of a batch.
+        names: The field's name, or several. Each is tried in turn, on the prompt and then in its
+            `additional_information`.
+        default: Rows to use in place of all the prompts' own.
+        pad_value: What fills the end of a shorter row.
+        device: Where the tensor goes.
+
+    Returns:
+        The padded rows, in the first one's dtype, and their lengths. (None, None) if no prompt has the field.
+
+    Raises:
+        InvalidArgument: Only some prompts have the field, or the dtype cannot hold a row or `pad_value`.
     """
     field, rows = _find_rows(as_list("prompts", prompts), names, default)
     if not rows:
@@ -43,7 +55,22 @@ def collate_mask(
     width: int | None = None,
     device: Device = None,
 ) -> torch.Tensor | None:
-    """The prompts' own masks as booleans, padded or cut to `width`; or else the first `lengths` of `width` places."""
+    """Gathers the prompts' own masks, or makes a mask from their lengths.
+
+    Args:
+        prompts: The prompts of a batch.
+        names: As for `collate_rows`.
+        default: As for `collate_rows`.
+        lengths: How many places of each row are true, where the prompts have no masks.
+        width: The masks are padded or cut to this. By default it is that of the longest.
+        device: Where the mask goes.
+
+    Returns:
+        bool [B, width]. None if the prompts have no masks, and `lengths` or `width` is missing.
+
+    Raises:
+        InvalidArgument: Only some prompts have the field, or `lengths` does not match the prompts.
+    """
     prompts = as_list("prompts", prompts)
     field, rows = _find_rows(prompts, names, default)
     width = None if width is None else whole("width", width, low=0)

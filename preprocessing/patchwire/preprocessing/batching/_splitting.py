@@ -19,10 +19,22 @@ _Packed = TypeVar("_Packed")
 def split_by_request(
     result: _Packed, num_requests: int, outputs_per_request: int = 1, shared: str | Iterable[str] = ()
 ) -> list[_Packed]:
-    """A result of the same type for each request.
+    """Splits the output of a packed batch among its requests.
 
-    A tensor, array, list or VideoMedia with a row for each output is sliced, and tuples and dicts are followed
-    inside. All else goes to every request, as do the fields named in `shared`, at any depth. Slices are views.
+    A tensor, array, list or VideoMedia with a row for each output is sliced, and tuples and dicts are followed inside.
+    All else goes to every request.
+
+    Args:
+        result: A mapping or a dataclass.
+        num_requests: How many requests were packed.
+        outputs_per_request: How many neighbouring rows belong to one request.
+        shared: The names of fields, at any depth, that go whole to every request.
+
+    Returns:
+        A result of the same type for each request. Its slices are views.
+
+    Raises:
+        InvalidArgument: The result is of another type, or a count is not a whole number from 1 up.
     """
     if not isinstance(result, Mapping) and not _is_dataclass(result):
         raise invalid(f"result is {type(result).__name__}, but it must be a mapping or a dataclass")

@@ -17,10 +17,23 @@ def sde_windows(
     *,
     device: Device = None,
 ) -> list[tuple[int, int]]:
-    """Each row's (start, start + size) within `step_range`. With no `size`, (0, num_timesteps - 1).
+    """Draws the window of denoising steps in which each row of a batch is sampled stochastically.
 
-    A list of generators gives each row the draw that it would get alone. One generator, or none, gives one draw
-    for all. `device` is where a draw with no generator is made.
+    Args:
+        size: The steps in a window. With None, every row gets (0, num_timesteps - 1).
+        step_range: (low, high), which the windows lie within.
+        num_timesteps: The steps of the whole schedule.
+        batch_size: The number of rows.
+        generator: A list gives each row the draw that it would get alone. One generator, or none, gives one draw for
+            all.
+        device: Where a draw with no generator is made.
+
+    Returns:
+        Each row's (start, start + size).
+
+    Raises:
+        InvalidArgument: The window does not fit in the range, or there is not one generator for each row. No generator
+            has then advanced.
     """
     num_timesteps, batch_size = whole("num_timesteps", num_timesteps), whole("batch_size", batch_size, low=0)
     if size is None:

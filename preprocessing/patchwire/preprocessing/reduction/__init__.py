@@ -26,10 +26,19 @@ def reduce_video(
 def reduce_video(
     tensor: Tensor, value_range: FloatRange = "negative_one_to_one", *, nan_count: "Tensor | None" = None
 ) -> Tensor:
-    """Rounds float video [B, C, F, H, W] to contiguous uint8 [B, F, H, W, C], on the same device.
+    """Rounds generated float video to uint8 frames, on the device where it is. A NaN becomes 0.
 
-    NaN becomes 0. Their number is added to `nan_count`, one int64 or int32 on that device, so that
-    nothing waits for the device until the caller reads it.
+    Args:
+        tensor: A torch tensor or NumPy array of floats, [B, C, F, H, W].
+        value_range: What becomes 0 to 255: "negative_one_to_one" or "zero_to_one".
+        nan_count: One int64 or int32 on the same device, which the number of NaNs is added to. So nothing waits for the
+            device until the caller reads it.
+
+    Returns:
+        Contiguous uint8 [B, F, H, W, C]: an array for an array, and a tensor for a tensor.
+
+    Raises:
+        InvalidArgument: The shape, the dtype, the range or `nan_count` is wrong.
     """
     value_range = checks.choice("value_range", value_range, get_args(FloatRange), "INVALID_REQUEST")
     _check(tensor, nan_count)
