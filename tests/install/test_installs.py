@@ -75,6 +75,12 @@ def test_the_wheel_states_its_licence_and_carries_the_notices(wheel):
     assert names == {"LICENSE", "LICENSE.ijg", "LICENSE.libjpeg-turbo.md", "NOTICE"}
 
 
+def test_the_wheel_looks_for_no_library_where_it_was_built(wheel, tmp_path):
+    shutil.unpack_archive(wheel, tmp_path, "zip")
+    sections = [call("readelf", "--dynamic", path) for path in tmp_path.rglob("*.so*")]
+    assert [re.findall(r"RPATH|RUNPATH", each) for each in sections] == [[], []]
+
+
 def test_the_notice_names_every_dependency():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     required = [

@@ -7,9 +7,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
 from tests.support.servers import tool
+
+byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds  # NumPy 2 moved it.
 
 ROOT = Path(__file__).parents[3]
 NATIVE = ROOT / "preprocessing/native"
