@@ -20,6 +20,7 @@ from tests.support.servers import patchwire, tool
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[2]
+TOOLS = ROOT / ".venv/dist-tools"
 CASE = vectors.load("patches")["patches"][1]
 
 
@@ -29,8 +30,8 @@ def call(*command, cwd=None, **variables):
     return done.stdout
 
 
-def install(folder, *requirements, **variables):
-    call(sys.executable, "-m", "venv", "--without-pip", folder / "env")
+def install(folder, *requirements, base=sys.executable, **variables):
+    call(base, "-m", "venv", "--without-pip", folder / "env")
     python = folder / "env/bin/python"
     call(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", *requirements, **variables)
     return folder / "env/bin"
@@ -54,7 +55,7 @@ def wheel(repository, tmp_path_factory):
     """As `make dist` builds it: from the source distribution, which so has to be whole."""
     tool("micromamba")
     folder = tmp_path_factory.mktemp("dist")
-    call(repository / "scripts/build-dist", ROOT / ".venv/dist-tools", folder)
+    call(repository / "scripts/build-dist", TOOLS, folder)
     (path,) = folder.glob("*-cp311-abi3-*manylinux_2_17_*.whl")
     return path
 
@@ -97,17 +98,22 @@ def test_info_says_what_is_slower():
 
 
 def test_the_wheel_is_at_full_speed_with_no_compiler_no_system_library_and_no_torch(wheel, tmp_path):
-    programs = install(tmp_path, f"{wheel}[server]", CC="/no/compiler")
+    # The toolchain's Python is conda's, whose os module lacks what shared memory needs.
+    programs = install(tmp_path, f"{wheel}[server]", base=TOOLS / "bin/python", CC="/no/compiler")
     assert_run_is_exact_on_the_c_kernels(programs, tmp_path)
     (packages,) = (tmp_path / "env/lib").glob("*/site-packages")
     assert "Slower" not in call(programs / "patchwire", "info", cwd=tmp_path)
     (tmp_path / "picture.jpg").write_bytes(media.encode(vectors.picture(60, 80), "JPEG"))
     program = """
 from patchwire import preprocessing
+from patchwire.client import Client
 preprocessing.process("picture.jpg", "inkling")
+with Client(workers=1) as client:
+    print(client.process("picture.jpg", "inkling").transport, client.info().jpeg_decoder)
 print(*{line.split()[-1] for line in open("/proc/self/maps") if "libturbojpeg" in line})
 """
-    (loaded,) = call(programs / "python", "-c", program, cwd=tmp_path).split()
+    transport, decoder, loaded = call(programs / "python", "-c", program, cwd=tmp_path).split()
+    assert (transport, decoder) == ("shared_memory", "turbojpeg")
     assert Path(loaded).is_relative_to(packages)
     assert (packages / "patchwire/py.typed").exists()
     assert not [*packages.glob("torch"), *packages.glob("patchwire/__init__.py")]
