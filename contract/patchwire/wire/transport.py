@@ -4,6 +4,7 @@ docs/protocol.md gives the steps. Direct calls and the link between the server a
 each with kinds of its own.
 """
 
+import ctypes
 import enum
 import itertools
 import mmap
@@ -21,7 +22,12 @@ CHUNK_BYTES = 1 << 20
 
 _CHUNK_TAG = 0x12  # Field 2, length-delimited, in every message that has a chunk.
 
-CAN_BE_SHARED = sys.platform == "linux" and hasattr(os, "memfd_create")
+# A Python built against an old glibc, as conda's is, has neither os.memfd_create nor the seals' names.
+_LIBC = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+F_ADD_SEALS, F_GET_SEALS, F_SEAL_SEAL, F_SEAL_SHRINK = 1033, 1034, 1, 2
+
+CAN_BE_SHARED = hasattr(_LIBC, "memfd_create")
 TOKEN_BYTES = 16
 _ALIGNMENT = 64
 
@@ -134,14 +140,16 @@ class Segment:
 
     @classmethod
     def create(cls) -> "Segment":
-        if not CAN_BE_SHARED:
+        if _LIBC is None or not CAN_BE_SHARED:
             with tempfile.TemporaryFile() as file:
                 return cls(os.dup(file.fileno()))
         import fcntl
 
-        segment = cls(os.memfd_create("patchwire", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING))
+        if (fd := _LIBC.memfd_create(b"patchwire", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)) < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        segment = cls(fd)
         # Touching a page past the end of a shrunken file would kill the other side with SIGBUS.
-        fcntl.fcntl(segment.fileno(), fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_SEAL)
+        fcntl.fcntl(segment.fileno(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL)
         return segment
 
     def fileno(self) -> int:

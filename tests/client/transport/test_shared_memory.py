@@ -1,3 +1,4 @@
+import ctypes
 import fcntl
 import os
 import socket
@@ -113,8 +114,8 @@ def test_the_server_takes_only_a_memfd_that_cannot_shrink(folder):
     with (
         serve(listen=f"unix:{folder}/socket"),
         (folder / "file").open("w+b") as file,
-        os.fdopen(os.memfd_create("test", os.MFD_ALLOW_SEALING)) as memfd,
+        os.fdopen(ctypes.CDLL(None).memfd_create(b"test", 2)) as memfd,  # MFD_ALLOW_SEALING, which conda lacks.
     ):
         assert token_for(file.fileno()) == token_for(memfd.fileno()) == b""
-        fcntl.fcntl(memfd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        fcntl.fcntl(memfd, 1033, 2)  # F_ADD_SEALS and F_SEAL_SHRINK
         assert len(token_for(memfd.fileno())) == 16

@@ -15,7 +15,15 @@ from patchwire.server.tasks import Tasks
 from patchwire.server.transport._call import Handler
 from patchwire.server.transport._direct import SegmentConnection
 from patchwire.server.transport._replies import ClientSegment, Replies
-from patchwire.wire.transport import Segment, abstract_socket, greeting, socket_beside, unix_path
+from patchwire.wire.transport import (
+    F_GET_SEALS,
+    F_SEAL_SHRINK,
+    Segment,
+    abstract_socket,
+    greeting,
+    socket_beside,
+    unix_path,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -95,7 +103,7 @@ def _receive_segment(connection: socket.socket) -> Segment:
     _, fds, _, _ = socket.recv_fds(connection, 1, 1)
     try:
         # Only a memfd has seals, so this also keeps out real files, pipes and devices.
-        if len(fds) != 1 or fcntl.fcntl(fds[0], fcntl.F_GET_SEALS) & ~_HARMLESS_SEALS != fcntl.F_SEAL_SHRINK:
+        if len(fds) != 1 or fcntl.fcntl(fds[0], F_GET_SEALS) & ~_HARMLESS_SEALS != F_SEAL_SHRINK:
             raise OSError("a segment must be one memfd, sealed against shrinking and not against growing or writing")
         if fcntl.fcntl(fds[0], fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND) != os.O_RDWR:
             raise OSError("a segment must be open for reading and writing")
