@@ -19,7 +19,7 @@ def bilinear(old_size: int, new_size: int, start: int, length: int) -> Blends:
     centres = (float(scale) * (np.arange(start, start + length) + 0.5)).astype(np.float32)
     first, end = (((centres + side).astype(float) + 0.5).astype(int).clip(0, old_size) for side in (-support, support))
     lines = first[:, None] + np.arange((end - first).max())
-    distances = ((lines.astype(np.float32) - centres[:, None]).astype(float) + 0.5) * float(1 / support)
+    distances = ((lines.astype(np.float32) - centres[:, None]).astype(float) + 0.5) * float(np.float32(1) / support)
     weights = np.maximum(1 - abs(distances.astype(np.float32)), 0) * (lines < end[:, None])
     return Blends(np.stack([first, end - first], 1).astype(np.int32), weights / weights.cumsum(1)[:, -1:])
 
@@ -34,6 +34,6 @@ def _blended(lines: NDArray[np.uint8 | np.float32], blends: Blends) -> NDArray[n
     for line, (first, count), weights in zip(sums, blends.spans, blends.weights, strict=True):
         for tap in range(count):
             # After the first tap, torch multiplies four at a time, and does the rest by fused multiply-add.
-            product = lines[first + tap] * np.float64(weights[tap])
+            product = np.multiply(lines[first + tap], weights[tap], dtype=np.float64)
             line[...] = line + (product if tap > (count - 1) // 4 * 4 else product.astype(np.float32))
     return sums
