@@ -35,7 +35,8 @@ def model_recipe(name):
 
 @pytest.mark.parametrize("rule", CROPS)
 def test_the_bytes_are_pillows_of_the_box_and_the_flip_that_the_plan_reports(rule):
-    recipe = recipes.frames(resize=rule, flip=0.5)
+    installed = "pillow12" if Image.__version__.startswith("12.") else "pillow"
+    recipe = recipes.frames(resize=rule, flip=0.5, resampler=installed)
     results = [preprocessing.process(JPEG, recipe, seed=seed) for seed in range(12)]
     for seed, result in enumerate(results):
         assert np.array_equal(result["frames"], [by_pillow(media.pillow_rgb(JPEG), rule, result.plan)])

@@ -105,7 +105,7 @@ def still(format, unit, transfer, primaries=BT2020):
     import pillow_heif
 
     if format == "AVIF":
-        tags = {"primaries": primaries, "transfer": transfer, "matrix": BT2020, "pixelformat": "420"}
+        tags = {"primaries": primaries, "transfer": transfer, "matrix": BT2020, "pixelformat": "yuv420"}
         return imagecodecs.avif_encode(samples(unit, 10), 90, speed=10, bitspersample=10, numthreads=1, **tags)
     if format == "HEIC":
         tags = {"color_primaries": primaries, "transfer_characteristics": transfer, "matrix_coefficients": BT2020}

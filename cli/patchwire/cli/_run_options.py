@@ -23,22 +23,24 @@ def _ratio(text: str) -> float:
     except (ValueError, ZeroDivisionError):
         ratio = math.nan
     if not 0 < ratio < math.inf:
-        raise ValueError(f"{text!r} is not a width over a height: write 1.5, 4:3 or 16/9")
+        raise click.BadParameter(f"{text!r} is not a width over a height: write 1.5, 4:3 or 16/9")
     return ratio
 
 
 def _size(text: str) -> tuple[int, int]:
     # People write 624x352 for both orders, and a wrong guess would turn every picture's shape.
     if not (match := re.fullmatch(r"[\[(]?\s*(\d+)\s*(?:,\s*(\d+)\s*)?[\])]?", text.strip())):
-        raise ValueError(f"{text!r} does not say which side is the height: write 224, or HEIGHT,WIDTH as in 352,624")
+        raise click.BadParameter(
+            f"{text!r} does not say which side is the height: write 224, or HEIGHT,WIDTH as in 352,624"
+        )
     return int(match[1]), int(match[2] or match[1])
 
 
 def _range(text: str) -> tuple[float, float]:
     try:
         least, most = map(_ratio, text.strip("[]() ").split(","))
-    except ValueError:
-        raise ValueError(f"{text!r} is not a range: write LEAST,MOST as in 0.5,1") from None
+    except (ValueError, click.BadParameter):
+        raise click.BadParameter(f"{text!r} is not a range: write LEAST,MOST as in 0.5,1") from None
     return least, most
 
 

@@ -249,9 +249,9 @@ def _decode_data_uri(uri: str) -> bytes:
         raise _invalid(f"the data: URI is not text ({error.reason}): encode the file again") from None
     if not header.lower().endswith(";base64"):
         return data
-    data = b"".join(data.split()).rstrip(b"=")
+    data = b"".join(data.split()).rstrip(b"=").translate(bytes.maketrans(b"-_", b"+/"))
     try:
-        return base64.b64decode(data + b"=" * (-len(data) % 4), altchars=b"-_", validate=True)
+        return base64.b64decode(data + b"=" * (-len(data) % 4), validate=True)
     except binascii.Error as error:
         raise _invalid(f"the data: URI is not valid base64 ({error}): encode the file again") from None
 
