@@ -218,6 +218,14 @@ def test_a_video_that_torchcodec_may_decode_otherwise_is_left_to_it(tmp_path, en
         assert_same(accelerate(theirs)(str(path), return_tensors="pt"), theirs(str(path), return_tensors="pt"))
 
 
+def test_a_videos_alpha_is_dropped_as_torchcodec_drops_it(tmp_path):
+    frames = [np.dstack([frame, frame[..., 0]]) for frame in media.moving_frames(4)]
+    (path := tmp_path / "clip.webm").write_bytes(media.transparent_video(frames, "libvpx-vp9", "webm", "yuva420p"))
+    theirs, options = transformers.Qwen2VLVideoProcessor(), {"return_tensors": "pt", "return_metadata": True}
+    assert_same(found := accelerate(theirs)(str(path), **options), theirs(str(path), **options))
+    assert found["video_metadata"][0].video_backend == "patchwire"
+
+
 def test_real_videos_give_what_transformers_does():
     if "PATCHWIRE_CORPUS" not in os.environ:
         pytest.skip("PATCHWIRE_CORPUS is not set")

@@ -58,6 +58,19 @@ def video(frames, codec="libx264", container="mp4", *, pix_fmt="yuv420p", option
     return file.getvalue()
 
 
+def transparent_video(frames, codec, container, pix_fmt, **options):
+    file = io.BytesIO()
+    with av.open(file, "w", format=container) as output:
+        stream = output.add_stream(codec, rate=10, options={"threads": "1", **options})
+        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pix_fmt
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, "rgba")
+            frame.pts, frame.time_base = index, Fraction(1, 10)
+            output.mux(stream.encode(frame))
+        output.mux(stream.encode())
+    return file.getvalue()
+
+
 def lossless(frames):
     return video(frames, "ffv1", "matroska", pix_fmt="bgr0")
 

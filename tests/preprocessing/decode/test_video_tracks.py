@@ -103,19 +103,6 @@ def test_a_frame_that_outgrows_the_limit_is_refused_even_if_it_is_not_sampled():
         list(pipeline.run(Payload.of(b"".join(parts)), job))
 
 
-def transparent(frames, codec, container, pix_fmt, **options):
-    file = io.BytesIO()
-    with av.open(file, "w", format=container) as output:
-        stream = output.add_stream(codec, rate=10, options={"threads": "1", **options})
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], pix_fmt
-        for index, pixels in enumerate(frames):
-            frame = av.VideoFrame.from_ndarray(pixels, "rgba")
-            frame.pts, frame.time_base = index, Fraction(1, 10)
-            output.mux(stream.encode(frame))
-        output.mux(stream.encode())
-    return file.getvalue()
-
-
 WITH_ALPHA = [
     ("libvpx-vp9", "webm", "yuva420p", {"lossless": "1"}),
     ("libvpx", "webm", "yuva420p", {"auto-alt-ref": "0", "crf": "4", "b": "5M"}),
@@ -134,7 +121,7 @@ WITH_ALPHA = [
 
 @pytest.mark.parametrize(("codec", "container", "pix_fmt", "options"), WITH_ALPHA)
 def test_alpha_follows_composite_transparency(codec, container, pix_fmt, options):
-    data = transparent([CLEAR] * 2, codec, container, pix_fmt, **options)
+    data = media.transparent_video([CLEAR] * 2, codec, container, pix_fmt, **options)
 
     def colours(**rules):
         return preprocessing.process(data, recipes.frames(decode=Decode(**rules)))["frames"][:, 16, 8:48:16]
@@ -149,12 +136,12 @@ def test_alpha_follows_composite_transparency(codec, container, pix_fmt, options
 @pytest.mark.parametrize(("codec", "container", "pix_fmt", "options"), WITH_ALPHA)
 def test_opaque_alpha_changes_no_byte(codec, container, pix_fmt, options):
     frames = [np.dstack([frame, np.full(frame.shape[:2], 255, np.uint8)]) for frame in FRAMES[:2]]
-    data = transparent(frames, codec, container, pix_fmt, **options)
+    data = media.transparent_video(frames, codec, container, pix_fmt, **options)
     assert np.array_equal(preprocessing.process(data, "frames")["frames"], media.decode_in_sequence(data)[0])
 
 
 def test_an_unused_fourth_byte_in_avi_is_not_alpha():
-    data = transparent([CLEAR * np.uint8([1, 1, 1, 0])], "rawvideo", "avi", "bgra")
+    data = media.transparent_video([CLEAR * np.uint8([1, 1, 1, 0])], "rawvideo", "avi", "bgra")
     assert (preprocessing.process(data, "frames")["frames"] == (40, 70, 200)).all()
 
 
@@ -162,7 +149,7 @@ def test_an_unused_fourth_byte_in_avi_is_not_alpha():
 def test_sparse_frames_of_webm_have_their_own_alpha(codec, monkeypatch):
     monkeypatch.setattr("patchwire.preprocessing.decode.video.runs._MIN_PIXELS", 0)
     frames = [np.dstack([frame, frame[::-1, :, 1]]) for frame in media.moving_frames(24)]
-    data = transparent(frames, codec, "webm", "yuva420p", g="6", **{"auto-alt-ref": "0"})
+    data = media.transparent_video(frames, codec, "webm", "yuva420p", g="6", **{"auto-alt-ref": "0"})
     with av.open(io.BytesIO(data)) as container:
         decoder = av.CodecContext.create(codec, "r")
         decoded = [each for packet in container.demux(video=0) for each in decoder.decode(packet)]
