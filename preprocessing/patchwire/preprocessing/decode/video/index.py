@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from patchwire.preprocessing.decode.containers import Packet
 from patchwire.preprocessing.decode.video.alpha import side_packet
 from patchwire.preprocessing.decode.video.inspectors import inspector
 from patchwire.preprocessing.decode.video.nal import NalInspector
 from patchwire.preprocessing.decode.video.parts import ORDER_PERIOD, Damaged, Inspector, Role, Unpredictable
-from patchwire.preprocessing.decode.video.track import Packet, Track
+from patchwire.preprocessing.decode.video.track import Track
 
 _Numbers = NDArray[np.int64]
 _LONG_HOLD_FRAMES = 2.5

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 import av
 
+from patchwire.preprocessing.decode.containers import Packet
 from patchwire.preprocessing.decode.video.alpha import side_frame
 from patchwire.preprocessing.decode.video.index import Run
-from patchwire.preprocessing.decode.video.track import Packet, Track
+from patchwire.preprocessing.decode.video.track import Track
 from patchwire.preprocessing.job import Work
 
 _REPORT_DAMAGE = ("h264", "vp9", "libdav1d", "mpeg1video", "mpeg2video", "mpeg4")

@@ -1,11 +1,11 @@
-"""A file's video track, opened through an allow-list of FFmpeg's demuxers and decoders."""
+"""A file's video track, opened through an allow-list of FFmpeg's decoders."""
 
 import itertools
 import math
 import re
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,26 +16,12 @@ from av.video.stream import VideoStream
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
-from patchwire.preprocessing.decode import formats
-from patchwire.preprocessing.decode.truncation import unreadable
+from patchwire.preprocessing.decode import containers, formats
+from patchwire.preprocessing.decode.containers import Packet
 from patchwire.preprocessing.decode.video import alpha
 from patchwire.preprocessing.job import Job
 from patchwire.recipes import Size
 
-Packet = Any  # av.Packet, which is generic only in some releases.
-
-_CONTAINERS = {
-    "mov": "MP4",
-    "matroska": "Matroska",
-    "mpegts": "MPEG-TS",
-    "mpeg": "MPEG-PS",
-    "avi": "AVI",
-    "flv": "FLV",
-    "live_flv": "FLV",
-    "asf": "ASF",
-    "h264": "a raw stream",
-    "hevc": "a raw stream",
-}
 _CODECS = {
     "h264": "H.264",
     "hevc": "HEVC",
@@ -63,11 +49,6 @@ _CODECS = {
     "qtrle": "QuickTime RLE",
     "rawvideo": "uncompressed video",
 }
-_OPTIONS = {
-    "format_whitelist": ",".join(_CONTAINERS),
-    # The bytes come through a callback, so no demuxer has a reason to open anything.
-    "protocol_whitelist": "none",
-}
 _SURVEY_OPTIONS = {
     # It reads all that the probe could, and so meets every track that the probe would.
     "analyzeduration": str(1 << 50),
@@ -76,11 +57,8 @@ _SURVEY_OPTIONS = {
 }
 _LIST_THEIR_TRACKS = ("MP4", "Matroska", "AVI", "ASF")
 """In the others, a track can turn up anywhere."""
-# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _BYTES_PER_PIXEL = 48  # Sixteen reference frames of 10-bit 4:2:0.
 _LONGEST_EMPTY_PACKET = 8  # It says that the picture stays, or that a sequence ends.
-_NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,16 +78,16 @@ class Probe:
             size = Size(chosen.codec_context.height, chosen.codec_context.width)
             job.limits.check_pixels(source.label, size)
             decode_bytes = _BYTES_PER_PIXEL * size.height * size.width + _other_tracks_bytes(container)
-            if _container_name(container) in _LIST_THEIR_TRACKS:
+            if containers.name_of(container) in _LIST_THEIR_TRACKS:
                 others = {"max_pixels": "1", "skip_frame": "all"}
                 return cls(decode_bytes, True, {}, [limit if each is chosen else others for each in container.streams])
             return cls(decode_bytes, len(container.streams.video) == 1, limit, [])
 
 
-class Track:
+class Track(containers.Demuxed):
     def __init__(self, container: InputContainer, source: Payload, job: Job) -> None:
-        self._container, self._job, self._label = container, job, source.label
-        self.stream = _chosen(container, source)
+        self._label, self.stream = source.label, _chosen(container, source)
+        super().__init__(container, self.stream, job)
         self.decoder = self.stream.codec_context
         job.limits.check_pixels(source.label, Size(self.decoder.height, self.decoder.width))
         if container.format.name.startswith("mov"):  # Its header lists every packet.
@@ -117,9 +95,8 @@ class Track:
         self.decode_bytes = _BYTES_PER_PIXEL * self.decoder.height * self.decoder.width + _other_tracks_bytes(container)
         # FFmpeg's own threads would make the repair of a damaged frame vary.
         self.decoder.thread_count, self.decoder.options = 1, _pixel_limit(job)
-        self.container_name = _container_name(container)
         self.codec_name = _CODECS[self.decoder.name]
-        self.is_first = self.stream is _footage(container)[0]
+        self.is_first = self.stream is containers.footage(container)[0]
         self.has_sound = bool(container.streams.audio)
         self.has_side_alpha = self._tag("alpha_mode") == "1" and self.codec_name in ("VP8", "VP9", "AV1")
         self._alpha_decoder: Any = None
@@ -128,21 +105,6 @@ class Track:
             self._alpha_decoder.thread_count, self._alpha_decoder.options = 1, _pixel_limit(job)
             self.decode_bytes *= 2
         self.has_decoded = False
-        self.is_damaged = False
-        """Whether reading or decoding has met a fault so far."""
-
-    def packets(self) -> Iterator[Packet]:
-        try:
-            for packet in self._container.demux(self.stream):
-                self._job.checkpoint()
-                if packet.is_corrupt:
-                    self.is_damaged = True
-                if packet.size:  # An empty one would drain the decoder.
-                    yield packet
-                elif packet.pos is None and packet.dts is None:
-                    return  # PyAV's mark of the end. Past it, it can trip over a stream that began late.
-        except av.FFmpegError:
-            self.is_damaged = True
 
     def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         """A packet that fails gives no frame. None drains the decoder."""
@@ -160,12 +122,7 @@ class Track:
         return frames
 
     def _decode(self, decoder: Any, packet: Packet | None) -> list[av.VideoFrame]:
-        try:
-            frames: list[av.VideoFrame] = decoder.decode(packet)
-        except av.FFmpegError as error:
-            if isinstance(error, MemoryError):
-                raise
-            frames, self.is_damaged = [], True
+        frames = super()._decode(decoder, packet)
         self._job.limits.check_pixels(f"a frame of {self._label}", Size(decoder.height, decoder.width))
         self.is_damaged |= any(frame.is_corrupt for frame in frames)
         return frames
@@ -242,32 +199,11 @@ def open_track(source: Payload, job: Job, probe: Probe) -> Iterator[Track]:
         yield track
 
 
-@contextmanager
 def _opened(
     source: Payload, job: Job, settings: dict[str, str], decodes: bool, **others: Any
-) -> Iterator[InputContainer]:
-    settings = _OPTIONS | settings | {"codec_whitelist": ",".join(_CODECS) if decodes else "none"}
-    settings["max_streams"] = str(min(job.limits.max_tracks + 1, 1 << 30))
-    container_format = formats.container_format(source)
-    # FFmpeg takes a short program stream for the raw stream inside it.
-    demuxer = "mpeg" if container_format == "MPEG-PS" else None
-    with source.open() as file:
-        try:
-            with job.capped():
-                container = av.open(file, "r", demuxer, container_options=settings, **others, **_LENIENT_TAGS)
-        except av.FFmpegError as error:
-            if isinstance(error, MemoryError):
-                job.limits.check_tracks(source.label, None)
-            if container_format:
-                raise unreadable(source, container_format, error.strerror) from None
-            raise formats.not_media(source) from None
-        with container:
-            job.limits.check_tracks(source.label, len(container.streams))
-            yield container
-
-
-def _container_name(container: InputContainer) -> str:
-    return _CONTAINERS[container.format.name.split(",")[0]]
+) -> AbstractContextManager[InputContainer]:
+    settings = settings | {"codec_whitelist": ",".join(_CODECS) if decodes else "none"}
+    return containers.opened(source, job, formats.container_format(source), settings, **others)
 
 
 def _other_tracks_bytes(container: InputContainer) -> int:
@@ -275,13 +211,9 @@ def _other_tracks_bytes(container: InputContainer) -> int:
     return (len(container.streams.video) + len(container.streams.audio) - 1) << 20
 
 
-def _footage(container: InputContainer) -> list[VideoStream]:
-    return [stream for stream in container.streams.video if not stream.disposition & _NOT_FOOTAGE]
-
-
 def _chosen(container: InputContainer, source: Payload) -> VideoStream:
     """The default track, else the first. Many writers mark every track, and then a still one gives way."""
-    footage = _footage(container)
+    footage = containers.footage(container)
     if not footage:
         raise InvalidArgument(
             f"{source.label} has no video stream (sound and cover art are not video): send a file with one, "

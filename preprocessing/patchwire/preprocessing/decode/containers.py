@@ -1,0 +1,115 @@
+"""Opens a video or a sound file through an allow-list of FFmpeg's demuxers, and reads one track's packets."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.stream import VideoStream
+
+from patchwire.internal.inputs import Payload
+from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.truncation import unreadable
+from patchwire.preprocessing.job import Job
+
+Packet = Any  # av.Packet, which is generic only in some releases.
+
+_FOR_VIDEO = {
+    "mov": "MP4",
+    "matroska": "Matroska",
+    "mpegts": "MPEG-TS",
+    "mpeg": "MPEG-PS",
+    "avi": "AVI",
+    "flv": "FLV",
+    "live_flv": "FLV",
+    "asf": "ASF",
+    "h264": "a raw stream",
+    "hevc": "a raw stream",
+}
+"""The formats' names, by their demuxers'."""
+_FOR_SOUND = {"wav": "WAV", "flac": "FLAC", "mp3": "MP3", "aac": "AAC", "ogg": "Ogg", **_FOR_VIDEO}
+_DEMUXERS = {name: demuxer for demuxer, name in _FOR_SOUND.items()}
+# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+_NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
+
+
+class Demuxed:
+    """What a video track and a sound track share."""
+
+    def __init__(self, container: InputContainer, stream: Any, job: Job) -> None:
+        self._container, self._demuxed, self._job = container, stream, job
+        self.container_name = name_of(container)
+        self.is_damaged = False
+        """Whether reading or decoding has met a fault so far."""
+
+    def packets(self) -> Iterator[Packet]:
+        try:
+            for packet in self._container.demux(self._demuxed):
+                self._job.checkpoint()
+                if packet.is_corrupt:
+                    self.is_damaged = True
+                if packet.size:  # An empty one would drain the decoder.
+                    yield packet
+                elif packet.pos is None and packet.dts is None:
+                    return  # PyAV's mark of the end. Past it, it can trip over a stream that began late.
+        except av.FFmpegError:  # Even for want of memory, which is FFmpeg's answer to a packet of an absurd length.
+            self.is_damaged = True
+
+    def _decode(self, decoder: Any, packet: Packet | None) -> list[Any]:
+        """A packet that fails gives no frame. None drains the decoder."""
+        try:
+            frames: list[Any] = decoder.decode(packet)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                raise
+            frames, self.is_damaged = [], True
+        return frames
+
+
+@contextmanager
+def opened(
+    source: Payload,
+    job: Job,
+    known: str | None,
+    settings: Mapping[str, str],
+    *,
+    for_sound: bool = False,
+    skipped_bytes: int = 0,
+    **others: Any,
+) -> Iterator[InputContainer]:
+    """`known` is the format by its signature, and `settings` must have a `codec_whitelist`. `others` are PyAV's."""
+    options = {
+        **settings,
+        "format_whitelist": ",".join(_FOR_SOUND if for_sound else _FOR_VIDEO),
+        # The bytes come through a callback, so no demuxer has a reason to open anything.
+        "protocol_whitelist": "none",
+        "max_streams": str(min(job.limits.max_tracks + 1, 1 << 30)),
+        "skip_initial_bytes": str(skipped_bytes),
+    }
+    # FFmpeg's probe gives up behind a large tag, and takes a short program stream for the raw stream inside it.
+    demuxer = _DEMUXERS[known] if known and (skipped_bytes or known == "MPEG-PS") else None
+    with source.open() as file:
+        try:
+            with job.capped():
+                container = av.open(file, "r", demuxer, container_options=options, **others, **_LENIENT_TAGS)
+        except av.FFmpegError as error:
+            if isinstance(error, MemoryError):
+                job.limits.check_tracks(source.label, None)
+            if known:
+                raise unreadable(source, known, error.strerror) from None
+            raise formats.not_media(source, for_sound) from None
+        with container:
+            job.limits.check_tracks(source.label, len(container.streams))
+            yield container
+
+
+def name_of(container: InputContainer) -> str:
+    return _FOR_SOUND[container.format.name.split(",")[0]]
+
+
+def footage(container: InputContainer) -> list[VideoStream]:
+    """Its video tracks, without cover art and thumbnails."""
+    return [stream for stream in container.streams.video if not stream.disposition & _NOT_FOOTAGE]
