@@ -395,9 +395,12 @@ class Planes420:
 
     size: Size
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return 3 * -(-self.size.height // 2), 2 * -(-self.size.width // 2)
+
     def spec(self, name: str) -> TensorSpec:
-        shape = 3 * -(-self.size.height // 2), 2 * -(-self.size.width // 2)
-        return TensorSpec(name, "uint8", shape, shape)
+        return TensorSpec(name, "uint8", shape := self.shape, shape)
 
 
 class Plan:

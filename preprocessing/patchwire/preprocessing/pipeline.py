@@ -11,9 +11,13 @@ from patchwire import results
 from patchwire.errors import InvalidArgument
 from patchwire.internal import buffers
 from patchwire.internal.inputs import Payload
-from patchwire.plan import Plan, Resized, Selection, Size, Source, Tensors, lineage, steps_of
-from patchwire.preprocessing import decode
+from patchwire.plan import Plan, Planes420, Resized, Selection, Size, Source, Tensors, lineage, steps_of
 from patchwire.preprocessing import kernels as _kernels
+from patchwire.preprocessing.decode import formats
+from patchwire.preprocessing.decode.frame_lists import FileFrames, PillowImage, RawFrames, RawImage
+from patchwire.preprocessing.decode.image.animation import Animation
+from patchwire.preprocessing.decode.image.delays import stated_png_frames
+from patchwire.preprocessing.decode.image.file import ImageFile
 from patchwire.preprocessing.decode.source import Clip, FrameReader, Replan, Still
 from patchwire.preprocessing.executor import Executor
 from patchwire.preprocessing.job import Job
@@ -77,7 +81,7 @@ def run(payload: Payload, job: Job, batch_frames: int = 0) -> Generator[Result, 
 def open_source(payload: Payload, job: Job, instead_of_video: str | None) -> Still | Clip:
     """With `instead_of_video`, only an image will do, and that is the advice for a video."""
     with job.timing("probe"):
-        media = decode.identify(payload, job, animate=not instead_of_video and recipes.samples_frames(job.recipe))
+        media = _identify(payload, job, animate=not instead_of_video and recipes.samples_frames(job.recipe))
         if isinstance(media, Clip):
             with closing(media.open()) as steps:
                 for memory_bytes in steps:
@@ -110,6 +114,29 @@ def draft(still: Still, planned: Plan) -> None:
     if all(isinstance(view, Resized) for view in firsts):
         least = Size(*(2 * max(view.size[axis] for view in firsts) for axis in (0, 1)))
         firsts[0].parent.size = still.draft(least)  # type: ignore[attr-defined]
+
+
+def _identify(source: Payload, job: Job, animate: bool) -> Still | Clip:
+    """A Clip is not yet open. Without `animate`, an animation is its first picture."""
+    if not source.size:
+        raise InvalidArgument(f"{source.label} is empty (0 bytes): send an image or a video", "EMPTY_MEDIA")
+    if source.image is not None:
+        return PillowImage(source, job)
+    if source.pixel_shape:
+        job.limits.check_frames(source.label, source.pixel_shape[0] if len(source.pixel_shape) == 4 else 1)
+        return RawImage(source) if len(source.pixel_shape) == 3 else RawFrames(source)
+    if source.frame_bytes:
+        return FileFrames(source, job)
+    if image_format := formats.image_format(source):
+        if animate and image_format == "PNG":  # Its reader starts with a walk over every chunk.
+            job.limits.check_frames(source.label, stated_png_frames(source))
+        image = ImageFile(source, image_format, job)
+        return Animation(image, job) if animate and image.is_animated() else image
+    formats.refuse_if_known(source)
+    # PyAV costs an image-only process a tenth of a second and 20 MB.
+    from patchwire.preprocessing.decode.video.clip import Video
+
+    return Video(source, job)
 
 
 def _open(payload: Payload, job: Job) -> Still | Clip:
@@ -227,7 +254,7 @@ def _takes_planes(still: Still, planned: Plan) -> bool:
     """A resize needs the whole picture in RGB, but patches can be cut from each row as it is converted."""
     if not still.may_have_ycbcr or (layout := planned.unchanged) is None or layout.table.line is None:
         return False
-    return math.prod(Ycbcr.shape_for(still.description.size)) <= _MAX_EARLY_BYTES
+    return math.prod(Planes420(still.description.size).shape) <= _MAX_EARLY_BYTES
 
 
 def _fill_from_planes(still: Still, executor: Executor, job: Job) -> Tensors | None:
@@ -236,7 +263,7 @@ def _fill_from_planes(still: Still, executor: Executor, job: Job) -> Tensors | N
         tensors = job.allocate(planned.specs)
         samples = tensors[planned.specs[0].name]
     elif _takes_planes(still, planned) and _kernels.selected().is_vector:
-        tensors, samples = {}, buffers.borrow("decoded", Ycbcr.shape_for(size))
+        tensors, samples = {}, buffers.borrow("decoded", Planes420(size).shape)
     else:
         return None
     with job.timing("decode"):

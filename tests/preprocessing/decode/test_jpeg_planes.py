@@ -6,6 +6,7 @@ import pytest
 from patchwire import preprocessing, recipes
 from patchwire.errors import PatchwireError
 from patchwire.internal.inputs import Payload
+from patchwire.plan import Planes420
 from patchwire.preprocessing.decode.image import jpeg
 from patchwire.preprocessing.kernels.interface import Ycbcr
 from tests.support import media
@@ -27,7 +28,7 @@ def test_the_planes_give_pillows_rgb_for_any_size():
     for data in (any_jpeg(random) for _ in range(400)):
         expected = media.pillow_rgb(data)
         size = recipes.Size(*expected.shape[:2])
-        planes = Ycbcr(np.empty(Ycbcr.shape_for(size), np.uint8), size)
+        planes = Ycbcr(np.empty(Planes420(size).shape, np.uint8), size)
         assert jpeg.decode_ycbcr(Payload.of(data), planes) == (size.width > 4)
         assert size.width <= 4 or np.array_equal(planes.to_rgb(), expected), size
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from patchwire import recipes
-from patchwire.plan import LEVELS, RAW, Table
+from patchwire.plan import LEVELS, RAW, Planes420, Table
 from patchwire.preprocessing import kernels as _kernels
 from patchwire.preprocessing.decode import tone
 from patchwire.preprocessing.decode.source import Orientation
@@ -138,7 +138,7 @@ def test_patchify_from_a_jpegs_planes_equals_the_plain_path_for_any_size(kernels
     every_colour = np.indices((256, 256), np.uint8).repeat(3, 1).repeat(3, 2).reshape(-1, 1536)
     for number in range(300):
         size = recipes.Size(any_side(random), any_side(random)) if number else recipes.Size(1536, 1536)
-        samples = np.ascontiguousarray(any_pixels(random, *Ycbcr.shape_for(size))[..., 0])
+        samples = np.ascontiguousarray(any_pixels(random, *Planes420(size).shape)[..., 0])
         if not number:
             samples[1536:] = every_colour
         patch = int(random.integers(1, 50))

@@ -23,10 +23,6 @@ class Ycbcr(NamedTuple):
     """Y, with both sides rounded up to even, and then Cb and Cr at half that height and width."""
     size: Size
 
-    @staticmethod
-    def shape_for(size: Size) -> tuple[int, int]:
-        return 3 * -(-size.height // 2), 2 * -(-size.width // 2)
-
     def to_rgb(self) -> NDArray[np.uint8]:
         """What the C kernel is held to."""
         rows = len(self.samples) // 3
