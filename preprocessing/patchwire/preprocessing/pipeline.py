@@ -55,9 +55,8 @@ def plan(payload: Payload, job: Job) -> results.Plan:
     if isinstance(media, Still):
         return _summary(media, planned, job, indices)
     with _soundtrack(payload, media, indices, job) as sound:
-        planned = sound.added_to(planned, 0, len(indices)) if sound else planned
-        summary = _summary(media, planned, job, indices, exact=media.is_counted)
-        return sound.described(summary, 0) if sound else summary
+        planned = sound.added_to(planned, 0, len(indices))
+        return sound.described(_summary(media, planned, job, indices, exact=media.is_counted), 0)
 
 
 def run(payload: Payload, job: Job, batch_frames: int = 0) -> Generator[Result, None, None]:
@@ -288,11 +287,27 @@ def _fill_from_rgb(still: Still, executor: Executor, job: Job) -> Tensors:
     return tensors
 
 
+class _NoSoundtrack:
+    """Stands in for a `Soundtrack` where the recipe asks for none."""
+
+    def added_to(self, planned: Plan, position: int, count: int) -> Plan:
+        return planned
+
+    def admit(self, held_bytes: int) -> None:
+        pass
+
+    def fill(self, tensors: Tensors, position: int) -> None:
+        pass
+
+    def described(self, summary: results.Plan, position: int) -> results.Plan:
+        return summary
+
+
 def _soundtrack(
     payload: Payload, clip: Clip, indices: Sequence[int], job: Job
-) -> "AbstractContextManager[Soundtrack | None]":
+) -> "AbstractContextManager[Soundtrack | _NoSoundtrack]":
     if job.recipe.audio is None:
-        return nullcontext()
+        return nullcontext(_NoSoundtrack())
     from patchwire.preprocessing import waveforms
 
     return waveforms.soundtrack(payload, clip, indices, job)
@@ -325,7 +340,7 @@ def _run_clip(payload: Payload, clip: Clip, job: Job, batch_frames: int) -> Iter
 
 
 def _batches(
-    clip: Clip, indices: list[int], done: int, size: int, job: Job, sound: "Soundtrack | None"
+    clip: Clip, indices: list[int], done: int, size: int, job: Job, sound: "Soundtrack | _NoSoundtrack"
 ) -> Iterator[tuple[Result, list[float]]]:
     """Each batch after the first `done` frames, with the times of its frames."""
     with closing(FrameReader(clip, indices[done:], job, recipes.needs_count(job.recipe))) as reader:
@@ -333,20 +348,17 @@ def _batches(
             batch = indices[start : start + size]
             if max(batch) >= len(clip.times):  # An earlier batch's decode has shown that the video is shorter.
                 raise Replan
-            planned, slots = _plan(clip, job, batch, indices), 1 + (size < len(indices))
-            planned = sound.added_to(planned, start, len(batch)) if sound else planned
+            planned = sound.added_to(_plan(clip, job, batch, indices), start, len(batch))
+            slots = 1 + (size < len(indices))
             executor = _admit(clip, planned, job, slots)
-            if sound:
-                sound.admit(clip.decode_bytes + executor.memory_bytes + slots * planned.output_bytes)
+            sound.admit(clip.decode_bytes + executor.memory_bytes + slots * planned.output_bytes)
             tensors, seconds = job.allocate(executor.plan.specs), [math.nan] * len(batch)
             for frame, positions in reader.read(batch):
                 executor.put(tensors, frame.pixels, positions)
                 for position in positions:
                     seconds[position] = frame.seconds
-            executor.finish(tensors, planned := _plan(clip, job, batch, indices, seconds))
-            if sound:
-                sound.fill(tensors["waveform"], start)
-                summary = sound.described(_summary(clip, sound.added_to(planned, start, len(batch)), job, batch), start)
-            else:
-                summary = _summary(clip, planned, job, batch)
+            planned = sound.added_to(_plan(clip, job, batch, indices, seconds), start, len(batch))
+            executor.finish(tensors, planned)
+            sound.fill(tensors, start)
+            summary = sound.described(_summary(clip, planned, job, batch), start)
             yield Result(tensors, plan=summary, timings=job.take_timings()), seconds

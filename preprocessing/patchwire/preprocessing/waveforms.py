@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from patchwire import results
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Payload
-from patchwire.plan import Plan, Size, TensorSpec, Timeline
+from patchwire.plan import Plan, Size, Tensors, TensorSpec, Timeline
 from patchwire.preprocessing.decode.audio.sound import DECODE_BYTES, Block, Samples, Sound, open_sound
 from patchwire.preprocessing.decode.source import Replan
 from patchwire.preprocessing.decode.video.clip import Video
 from patchwire.preprocessing.job import Job
-from patchwire.recipes import FrameSampling, Recipe, Waveform, sampling
+from patchwire.recipes import FrameSampling, Recipe, sampling
+from patchwire.recipes.families.audio import Waveform
 from patchwire.results import Result
 
 _FOREVER_SECONDS = 1e13
@@ -86,9 +87,9 @@ class Soundtrack:
             self._sound.held_bytes = held_bytes
             self._job.admit(self._sound.memory_bytes + held_bytes, True)
 
-    def fill(self, waveform: Samples, position: int) -> None:
+    def fill(self, tensors: Tensors, position: int) -> None:
         if self._sound is not None:
-            start = self._cuts[position]
+            waveform, start = tensors["waveform"], self._cuts[position]
             with self._job.timing("decode"):
                 _fill(waveform, start, self._sound.between(start, start + len(waveform)))
 
