@@ -14,7 +14,8 @@ from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.internal import buffers, checks
 from patchwire.internal.inputs import Media
 from patchwire.plan import Size, TensorSpec
-from patchwire.recipes import FrameSampling, Recipe, Waveform, item_seed
+from patchwire.recipes import FrameSampling, Recipe, item_seed
+from patchwire.recipes.families.audio import Waveform
 from patchwire.recipes.recipe import draws_a_seed, for_video, samples_frames
 from patchwire.results import BatchResult, Outcome, Plan, Result
 

@@ -40,7 +40,15 @@ def python_values():
 
 
 def python_names():
-    return [with_arguments(name, called) for name, _, called in python_values()]
+    for name, value, called in python_values():
+        yield with_arguments(name, called)
+        for kind in getattr(value, "__mro__", ()):  # What `__init__` sets is known only from the docstring.
+            yield from (f"{name}.{each}" for each in listed_under("Attributes", kind.__doc__))
+
+
+def listed_under(heading, docstring):
+    section = re.search(rf"^{heading}:\n((?: .*\n?)+)", inspect.cleandoc(docstring or ""), re.M)
+    return re.findall(r"^    \**(\w+):", section[1], re.M) if section else []
 
 
 def docstrings():
@@ -82,7 +90,6 @@ def test_everything_public_has_a_docstring():
 
 
 def test_a_docstring_that_lists_arguments_lists_those_of_the_signature():
-    sections = {name: (re.search(r"^Args:\n((?: .*\n?)+)", text, re.M), given) for name, text, given in docstrings()}
-    listed = {name: re.findall(r"^    \**(\w+):", found[1], re.M) for name, (found, _) in sections.items() if found}
-    assert "client.Client.process" in listed
-    assert listed == {name: sections[name][1] for name in listed}
+    lists = {name: (listed_under("Args", text), arguments) for name, text, arguments in docstrings()}
+    assert lists["client.Client.info"][0] == ["timeout", "request_id"]
+    assert [name for name, (listed, arguments) in lists.items() if listed and listed != arguments] == []

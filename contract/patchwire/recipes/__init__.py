@@ -58,7 +58,6 @@ __all__ = [
     "Size",
     "SmartResize",
     "Values",
-    "Waveform",
     "audio",
     "frames",
     "from_dict",

@@ -14,7 +14,7 @@ MIN_RATE, MAX_RATE = 1000, 768_000
 
 @dataclass(frozen=True, slots=True)
 class Waveform(Family):
-    """The layout of `recipes.audio`, whose arguments and errors it has. It gives `waveform`, float32 [samples]."""
+    """Gives `waveform`, mono float32 [samples]. The fields are the arguments of `audio`."""
 
     is_for_sound: ClassVar = True
 
