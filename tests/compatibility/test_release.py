@@ -88,8 +88,10 @@ def test_the_released_server_which_has_no_layouts_sends_todays_sdk_whole_tensors
     ids=["a new setting", "a new family", "a flip", "a random crop and a fixed one", "a random crop of patches"],
 )
 def test_what_the_released_server_does_not_know_is_an_error(released_server, recipe):
-    with Client(released_server.address) as client, pytest.raises(FailedPrecondition, match="upgrade the server"):
-        client.process(cases.media(cases.PHOTO), recipe)
+    with Client(released_server.address) as client:
+        for call in (client.process, client.plan, lambda *arguments: list(client.stream(*arguments))):
+            with pytest.raises(FailedPrecondition, match="upgrade the server"):
+                call(cases.media(cases.PHOTO), recipe)
 
 
 @pytest.mark.parametrize("recipe", [recipes.audio(), recipes.frames(audio=recipes.audio())], ids=["alone", "video"])

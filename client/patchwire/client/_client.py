@@ -154,14 +154,8 @@ class BaseClient:
         servers, recipe = self._servers, self._resolve(recipe, call)
         if self._stays_in_process([media]):
             return _in_process.run(lambda here: here.process(media, recipe, seed=seed), call)
-        try:
-            with open_media(media) as source:
-                return _followed(recipe, servers.result(self._process_request(source, recipe, seed, 0, call), call))
-        except InvalidArgument as error:
-            # The first release, of a processor, and of a recipe whose random crop it has passed over.
-            if str(error).startswith(("the recipe has no layout", "crop is ", "resize is None")) and error.request_id:
-                raise too_old(error.request_id) from None
-            raise
+        with open_media(media) as source:
+            return _followed(recipe, servers.result(self._process_request(source, recipe, seed, 0, call), call))
 
     def _stays_in_process(self, items: Sequence[object]) -> bool:
         return self.transport == "auto" and are_large_pillow_images(items) and _in_process.is_possible()

@@ -1,6 +1,7 @@
 """The transport that always works: RPCs over a gRPC channel, with large media and all tensors in chunks."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,9 @@ _SERVICE = pb.DESCRIPTOR.services_by_name["PreprocessingService"]
 _ROUTING_KEY = "x-patchwire-key"  # Lets a proxy send equal content to the same server, whose cache may have it.
 _MAX_INLINE_BYTES = 3 << 20  # With room to spare under gRPC's usual 4 MiB.
 _BROKEN_OFF = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+_PART_UNKNOWN = re.compile("the recipe has no layout|resize is None, but |crop is .*, but it must lie within")
+"""The SDK sends only valid recipes, so a server that says this has passed over a layout or a resize that it does not
+know. The first release has no reason of its own for that, and its words will not change."""
 
 _OPTIONS = (
     # The process-wide pool would hand a forked child its parent's connections.
@@ -121,8 +125,7 @@ class Channel:
             for key, value in failure.trailing_metadata() or ():
                 if key == STATUS_DETAILS_KEY:
                     error = error_from_status(status_pb2.Status.FromString(value))
-                    # The SDK always sends one, so it is of a kind that this server does not know.
-                    return too_old(error.request_id) if str(error).startswith("the recipe has no layout") else error
+                    return too_old(error.request_id) if _PART_UNKNOWN.match(str(error)) else error
         if code in _BROKEN_OFF and not call.is_cancelled and not self._is_closed:
             # patchwire's own errors have details, so this is a proxy's word for a server that it has lost.
             code = grpc.StatusCode.UNAVAILABLE
