@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal import extras
+from patchwire.internal.pillow_images import encode_losslessly, exif_orientation
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -31,14 +32,9 @@ if TYPE_CHECKING:
 Picture: TypeAlias = "bytes | bytearray | memoryview | str | os.PathLike[str] | IO[bytes] | Image | NDArray[Any]"
 Media: TypeAlias = "Picture | Sequence[Picture] | Mapping[str, Any] | Payload"
 
-_EXIF_ORIENTATION = 0x0112
-_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
-_TIFF_MODES = ("CMYK", "LAB", "I", "F", "I;16L")
 _SPOOL_IN_MEMORY_BYTES = 16 << 20
 _DIGEST_BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 4096
-_MIN_SPLICED_PIXELS = 1 << 13
-_STRIP_PIXELS = 1 << 17
 _MIN_LARGE_PIXELS = 1 << 20
 MEDIA_EXTENSIONS = {
     *("apng", "avif", "bmp", "gif", "heic", "heif", "jfif", "jpe", "jpeg", "jpg", "jxl", "png", "tif", "tiff", "webp"),
@@ -310,60 +306,11 @@ def _from_pillow(image: "Image", name: str, in_process: bool) -> Payload:
         has_metadata = exif_orientation(image) != 1 or "transparency" in image.info or image.info.get("icc_profile")
         if image.mode == "RGB" and not has_metadata:
             return _from_array(image, name)
-        return Payload.of(_encode_losslessly(image), name)
+        return Payload.of(encode_losslessly(image), name)
     except InvalidArgument:
         raise
     except (OSError, ValueError, SyntaxError) as error:
         raise InvalidArgument(f"{name or 'the Pillow image'} cannot be read: {error}", "CORRUPT_MEDIA") from None
-
-
-def exif_orientation(image: "Image") -> object:
-    try:
-        return image.getexif().get(_EXIF_ORIENTATION, 1)
-    except Exception:  # Damaged EXIF fails in many ways, and spoils no pixel.
-        return 1
-
-
-def _encode_losslessly(image: "Image") -> bytes:
-    """Keeps what the recipe's Decode acts on, so that an image gives what its file would."""
-    from PIL.Image import Exif
-
-    exif = Exif()
-    if (orientation := exif_orientation(image)) in range(2, 9):
-        exif[_EXIF_ORIENTATION] = orientation
-    profile = image.info.get("icc_profile")
-    if image.mode not in _PNG_MODES + _TIFF_MODES:
-        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    file = io.BytesIO()
-    if image.mode in _TIFF_MODES:
-        image.save(file, "TIFF", exif=exif, icc_profile=profile, compression="raw")
-        return file.getvalue()
-    if image.width * image.height >= _MIN_SPLICED_PIXELS:
-        # Even with no compression, Pillow tries each filter on each row, which takes many times longer than a decode.
-        image.crop((0, 0, 1, 1)).save(corner := io.BytesIO(), "PNG", exif=exif, icc_profile=profile)
-        if corner.getvalue()[24] == 8:  # The bit depth.
-            return _splice_pixels(image, corner.getvalue())
-    image.save(file, "PNG", exif=exif, icc_profile=profile, compress_level=0)
-    return file.getvalue()
-
-
-def _splice_pixels(image: "Image", png: bytes) -> bytes:
-    """Gives `png` the size of `image`, and its pixels with no filter and no compression."""
-
-    def chunk(kind: bytes, data: bytes) -> tuple[bytes, ...]:
-        return len(data).to_bytes(4), kind, data, zlib.crc32(data, zlib.crc32(kind)).to_bytes(4)
-
-    end = 8
-    while png[end + 4 : end + 8] != b"IDAT":
-        end += 12 + int.from_bytes(png[end : end + 4])
-    parts = [png[:8], *chunk(b"IHDR", image.width.to_bytes(4) + image.height.to_bytes(4) + png[24:29]), png[33:end]]
-    stream, count = zlib.compressobj(0), -(-_STRIP_PIXELS // image.width)
-    for top in range(0, image.height, count):
-        strip = np.asarray(image.crop((0, top, image.width, min(top + count, image.height))))
-        rows = np.zeros((len(strip), 1 + strip[0].size), np.uint8)
-        rows[:, 1:] = strip.reshape(len(strip), -1)
-        parts += chunk(b"IDAT", stream.compress(rows.data))
-    return b"".join([*parts, *chunk(b"IDAT", stream.flush()), *chunk(b"IEND", b"")])
 
 
 def _from_frames(frames: Sequence[object], name: str) -> Payload:
@@ -389,7 +336,7 @@ def _encode_pixels(data: bytes | memoryview, shape: tuple[int, ...]) -> bytes:
     extras.require("server", "a list of frames of mixed sizes or kinds", "PIL")
     from PIL.Image import fromarray
 
-    return _encode_losslessly(fromarray(np.frombuffer(data, np.uint8).reshape(shape)))
+    return encode_losslessly(fromarray(np.frombuffer(data, np.uint8).reshape(shape)))
 
 
 def _invalid(message: str) -> InvalidArgument:

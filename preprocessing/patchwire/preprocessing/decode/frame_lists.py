@@ -8,7 +8,8 @@ from contextlib import suppress
 import numpy as np
 
 from patchwire.errors import InvalidArgument
-from patchwire.internal.inputs import Payload, exif_orientation
+from patchwire.internal.inputs import Payload
+from patchwire.internal.pillow_images import exif_orientation
 from patchwire.preprocessing.decode import formats
 from patchwire.preprocessing.decode.image import color, tags
 from patchwire.preprocessing.decode.image.file import ImageFile
