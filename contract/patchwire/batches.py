@@ -16,7 +16,7 @@ from patchwire.internal.inputs import Media
 from patchwire.plan import Size, TensorSpec
 from patchwire.recipes import FrameSampling, Recipe, item_seed
 from patchwire.recipes.families.audio import Waveform
-from patchwire.recipes.recipe import draws_a_seed, for_video, samples_frames
+from patchwire.recipes.recipe import for_video, may_draw_a_seed, samples_frames
 from patchwire.results import BatchResult, Outcome, Plan, Result
 
 OnError = Literal["raise", "skip"]
@@ -120,7 +120,7 @@ def _seeds(count: int, seed: Seeds, *recipes: Recipe) -> tuple[list[int | None],
         return [*map(checks.seed, seed)], None
     if (one := checks.seed(cast(int | None, seed))) is None:
         one = getattr(for_video(recipes[0]).sampling, "seed", None)
-    if one is None and any(draws_a_seed(each) or draws_a_seed(for_video(each)) for each in recipes):
+    if one is None and any(map(may_draw_a_seed, recipes)):
         one = secrets.randbits(32)
     return [None if one is None else item_seed(one, index) for index in range(count)], one
 

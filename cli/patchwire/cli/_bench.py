@@ -95,7 +95,7 @@ def bench(
     """
     if workers and remote.address is not None:
         raise click.UsageError("--workers sizes a private server: leave it out, or leave out --server.")
-    loaded = [_Case(str(each.path), each.path, choice.recipe) for each in find_inputs(paths)]
+    loaded = [_Case(str(path), path, choice.recipe) for path in find_inputs(paths)]
     listed = loaded[:: -(-len(loaded) // _MAX_LISTED)] if loaded else _generated_cases(choice.recipe)
     report = _Report(as_json, max(len(printable(case.name)) for case in listed))
 

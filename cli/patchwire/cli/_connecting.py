@@ -1,13 +1,13 @@
 """The options that say which server to call, and as whom."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
 
+from patchwire.cli._options import Command, with_options
 from patchwire.client import Client, Tls, Transport
 from patchwire.internal import checks
 from patchwire.internal.credentials import read_tokens
@@ -49,7 +49,7 @@ _OPTIONS = (
 )
 
 
-def connecting(command: Callable[..., None]) -> Callable[..., None]:
+def connecting(command: Command) -> Command:
     """Gives the command a `remote`."""
 
     @functools.wraps(command)
@@ -60,4 +60,4 @@ def connecting(command: Callable[..., None]) -> Callable[..., None]:
         server = None if server and checks.fold(server) == "private" else server
         command(remote=Remote(server, secure, next(iter(read_tokens(token, token_file)), None)), **others)
 
-    return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_remote)
+    return with_options(with_remote, _OPTIONS)

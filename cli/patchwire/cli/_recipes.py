@@ -1,13 +1,13 @@
 """The options that choose a recipe: --recipe, or --model and its own."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import click
 
 from patchwire import recipes
+from patchwire.cli._options import Command, with_options
 from patchwire.recipes.recipe import AS_DISPLAYED
 
 
@@ -47,7 +47,7 @@ def displayed(recipe: recipes.Recipe) -> recipes.Recipe:
     return replace(recipe, decode=replace(recipe.decode, **switches), video=recipe.video and displayed(recipe.video))
 
 
-def choosing_a_recipe(command: Callable[..., None], default: str | None = None) -> Callable[..., None]:
+def choosing_a_recipe(command: Command, default: str | None = None) -> Command:
     """Gives the command a `choice`. Without a `default` preset, one of the two options is needed."""
 
     @functools.wraps(command)
@@ -67,4 +67,4 @@ def choosing_a_recipe(command: Callable[..., None], default: str | None = None) 
             chosen = replace(chosen, audio=recipes.audio())
         command(choice=Choice(displayed(chosen) if as_displayed else chosen, model, given), **others)
 
-    return functools.reduce(lambda function, option: option(function), reversed(_OPTIONS), with_choice)
+    return with_options(with_choice, _OPTIONS)

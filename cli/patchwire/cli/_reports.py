@@ -37,17 +37,17 @@ def plan(
     """Show the shapes that a recipe would give, without making them."""
     resolved, inputs, failed = choice.recipe, find_inputs(paths), False
     with remote.client(workers=1) as client:
-        for each in inputs:
+        for path in inputs:
             try:
-                found = client.plan(each.path, resolved, seed=seed, timeout=timeout)
+                found = client.plan(path, resolved, seed=seed, timeout=timeout)
             except PatchwireError as error:
                 echo(f"Error: {describe(error)}", err=True)
                 failed = True
                 continue
             if as_json:
-                click.echo(json.dumps({"file": str(each.path), "shapes": found.shapes, **asdict(found)}))
+                click.echo(json.dumps({"file": str(path), "shapes": found.shapes, **asdict(found)}))
             else:
-                echo(each.path)
+                echo(path)
                 _print_rows(_plan_rows(found), indent="  ")
     raise SystemExit(int(failed))
 

@@ -3,17 +3,15 @@
 import functools
 import math
 import re
-from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any
 
 import click
 
 from patchwire import recipes
+from patchwire.cli._options import Command, with_options
 from patchwire.cli._recipes import Choice
 from patchwire.preprocessing import datasets
-
-_Command = Callable[..., None]
 
 
 def _ratio(text: str) -> float:
@@ -65,7 +63,7 @@ _FILTERS = (
 )
 
 
-def augmenting(command: _Command) -> _Command:
+def augmenting(command: Command) -> Command:
     """Changes the recipe in the command's `choice`."""
 
     @functools.wraps(command)
@@ -85,10 +83,10 @@ def augmenting(command: _Command) -> _Command:
             recipe = replace(recipe, resize=crop, crop=None)
         command(choice=replace(choice, recipe=recipe if flip is None else replace(recipe, flip=flip)), **others)
 
-    return _with_options(with_augmentation, _AUGMENTATION)
+    return with_options(with_augmentation, _AUGMENTATION)
 
 
-def filtering(command: _Command) -> _Command:
+def filtering(command: Command) -> Command:
     """Gives the command a `filter`."""
 
     @functools.wraps(command)
@@ -96,8 +94,4 @@ def filtering(command: _Command) -> _Command:
         bounds = {each.name: others.pop(each.name) for each in fields(datasets.Filter)}
         command(filter=datasets.Filter(**bounds), **others)
 
-    return _with_options(with_filter, _FILTERS)
-
-
-def _with_options(command: _Command, options: tuple[Callable[[_Command], _Command], ...]) -> _Command:
-    return functools.reduce(lambda function, option: option(function), reversed(options), command)
+    return with_options(with_filter, _FILTERS)

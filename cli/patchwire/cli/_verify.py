@@ -63,15 +63,15 @@ def verify(
     is_own = choice.model and "max_tokens" not in options and options.get("frame_rule") in (None, "transformers")
     reference = ModelReference(choice) if is_own else PlainReference(choice.recipe)
     pillow_heif.register_heif_opener()
-    names = [printable(each.path) for each in inputs]
+    names = [printable(path) for path in inputs]
     line = f"{{:<{max(4, *map(len, names))}}}  {{:>12}}  {{:>12}}  {{:>8}}  {{}}"
     echo(f"Reference: {reference.name}. Recipe: {choice.recipe.fingerprint}.")
     echo(line.format("file", "reference ms", "patchwire ms", "speed-up", "result"))
     unsound = 0
     with remote.client(transport, workers=1, cache=False) as client:
-        for name, each in zip(names, inputs, strict=True):
-            process = partial(client.process, each.path, seed=seed, timeout=timeout)
-            row = _verify(each.path, choice.recipe, process, reference, rounds)
+        for name, path in zip(names, inputs, strict=True):
+            process = partial(client.process, path, seed=seed, timeout=timeout)
+            row = _verify(path, choice.recipe, process, reference, rounds)
             echo(line.format(name, *row.times, row.verdict))
             unsound += not row.is_sound
     echo(f"{len(inputs) - unsound} of {len(inputs)} are equal, or differ as intended.")

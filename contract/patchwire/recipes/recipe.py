@@ -284,6 +284,11 @@ def draws_a_seed(recipe: Recipe) -> bool:
     return (rule is None or rule.seed is None) and (augments(recipe) or (rule is not None and rule.is_random))
 
 
+def may_draw_a_seed(recipe: Recipe) -> bool:
+    """Before it is known whether the media is an image or a video."""
+    return draws_a_seed(recipe) or draws_a_seed(for_video(recipe))
+
+
 def for_video(recipe: Recipe) -> Recipe:
     """What a video follows."""
     video = recipe.video

@@ -11,7 +11,7 @@ from patchwire.errors import InvalidArgument
 from patchwire.internal import arrays, extras
 from patchwire.internal.inputs import media_keys
 from patchwire.recipes import RecipeLike
-from patchwire.recipes.recipe import draws_a_seed, for_video
+from patchwire.recipes.recipe import may_draw_a_seed
 from patchwire.results import Result
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Collator:
             raise _invalid("the items are not all Results, and the Collator has no recipe: pass Collator(recipe)")
         import torch
 
-        seed = int(torch.randint(1 << 62, ())) if draws_a_seed(recipe) or draws_a_seed(for_video(recipe)) else None
+        seed = int(torch.randint(1 << 62, ())) if may_draw_a_seed(recipe) else None
         if self._client is None:
             batch = preprocessing.process_batch(media, recipe, seed, on_error=self._on_error)
         else:
