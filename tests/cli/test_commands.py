@@ -8,6 +8,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from PIL import Image
+from safetensors.numpy import load_file
 
 from patchwire import recipes
 from tests.support import media, vectors
@@ -150,6 +151,17 @@ def test_sample_saves_an_image_pair_with_its_text_and_a_preview(run, tmp_path):
             shown[:, 588:1164], np.rint(file.get_tensor("target_pixels")[:, 0] * 127.5 + 127.5).transpose(1, 2, 0)
         )
         assert np.array_equal(shown[:, 1170:1746], file.get_tensor("reference_image"))
+
+
+def test_sample_follows_its_recipes_flip(run, tmp_path):
+    files, saved = {"a": media.clip(), "b": media.clip()}, []
+    for flip in (0.0, 1.0):
+        recipe = recipes.frames(recipes.FrameSampling(5), recipes.Cover([(20, 30)]), flip=flip)
+        recipes.save(recipe, tmp_path / "recipe.json")
+        run("sample", "a", "b", "-r", "recipe.json", "-o", f"out{flip}", files=files)
+        saved.append(load_file(tmp_path / f"out{flip}" / "a.sample.safetensors")["source_sequence"])
+    assert not np.array_equal(saved[1], saved[0])
+    assert np.array_equal(saved[1], saved[0][:, :, ::-1])
 
 
 def test_sample_takes_a_video_pair_by_flags_over_a_recipe(run, tmp_path):

@@ -29,7 +29,7 @@ _file = click.Path(path_type=Path)
 @click.option("--num-frames", "--frames", type=int, help="Makes it a video pair. It must be 4n+1.")
 @click.option("--mode", metavar="MODE", help=f"How frames are taken: {', '.join(MODES)}.  [default: uniform]")
 @click.option("--window", type=int, help="The stretch of frames that uniform_dup4 takes its views from.")
-@click.option("--recipe", "-r", help="A frames recipe file, for its sampling, cover buckets, resampler and decode.")
+@click.option("--recipe", "-r", help="A frames recipe, for its sampling, cover buckets, flip, resampler and decode.")
 @as_displayed_option
 @_options.out
 @_options.preview
@@ -83,4 +83,5 @@ def _arguments(recipe: recipes.Recipe, flags: dict[str, Any]) -> dict[str, Any]:
     if given := {name: value for name, value in flags.items() if value is not None}:
         sampling = replace(sampling, **given) if sampling else recipes.FrameSampling(**given)
     buckets = resize.buckets if isinstance(resize, recipes.Cover) else None
-    return {"sampling": sampling, "buckets": buckets, "resampler": recipe.resampler, "decode": recipe.decode}
+    kept = {name: getattr(recipe, name) for name in ("resampler", "decode", "flip")}
+    return {"sampling": sampling, "buckets": buckets, **kept}
