@@ -126,7 +126,7 @@ def process_windows(
     Raises:
         InvalidArgument: At the first bad window, with its index.
     """
-    recipe = recipes.resolve(recipe)
+    recipe = _job(recipe, None, threads).recipe
     for _, outcome in _outcomes([*enumerate(batches.windows_of(media, windows, recipe, seed))], recipe, threads):
         if not isinstance(outcome, Result):
             raise outcome
