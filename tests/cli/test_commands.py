@@ -8,7 +8,6 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from PIL import Image
-from safetensors.numpy import load_file
 
 from patchwire import recipes
 from tests.support import media, vectors
@@ -159,7 +158,7 @@ def test_sample_follows_its_recipes_flip(run, tmp_path):
         recipe = recipes.frames(recipes.FrameSampling(5), recipes.Cover([(20, 30)]), flip=flip)
         recipes.save(recipe, tmp_path / "recipe.json")
         run("sample", "a", "b", "-r", "recipe.json", "-o", f"out{flip}", files=files)
-        saved.append(load_file(tmp_path / f"out{flip}" / "a.sample.safetensors")["source_sequence"])
+        saved.append(safetensors.numpy.load_file(tmp_path / f"out{flip}" / "a.sample.safetensors")["source_sequence"])
     assert not np.array_equal(saved[1], saved[0])
     assert np.array_equal(saved[1], saved[0][:, :, ::-1])
 
