@@ -4,11 +4,14 @@ import asyncio
 import io
 import pickle
 import resource
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import grpc
 import numpy as np
+import psutil
 import pytest
 
 from patchwire import preprocessing, recipes, wire
@@ -19,7 +22,7 @@ from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.v1 import preprocessing_pb2_grpc as stubs
 from tests.support import media, vectors
 from tests.support.calls import SLOW, failure, refusal, works
-from tests.support.servers import IN_USE, hard_at_work, served, wait_until
+from tests.support.servers import IN_USE, served, wait_until
 
 JPEGS = [media.encode(vectors.picture(60 + 7 * at, 90 - 3 * at, at), "JPEG") for at in range(9)]
 TRAINING = recipes.Recipe(recipes.Planes(), resize=recipes.RandomResizedCrop(32), flip=0.5)
@@ -246,14 +249,11 @@ def test_an_item_that_ends_its_worker_is_skipped_alone():
     with served("--workers", 1) as (server, client, _), ThreadPoolExecutor(1) as threads:
         call = threads.submit(client.process_batch, items, recipe, on_error="skip", timeout=100)
 
-        def kill_the_busy():
-            start = {worker: worker.cpu_times().user for worker in server.workers if worker.is_running()}
-            wait_until(lambda: call.done() or any(each.cpu_times().user > at + 2 for each, at in start.items()), 60)
-            if not call.done():
-                hard_at_work([*start]).kill()
-                wait_until(lambda: not client.info().busy_workers or len(set(server.workers) - set(start)))
-
-        while not call.done():
-            kill_the_busy()
+        while not call.done():  # First with the item beside it, and then alone.
+            with suppress(psutil.Error):
+                for worker in server.workers:
+                    if worker.cpu_times().user > 3:
+                        worker.kill()
+            time.sleep(0.05)
         assert call.result().indices == [0, 2, 3]
         assert call.result().errors[1].reason == "WORKER_DIED"

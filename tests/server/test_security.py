@@ -87,6 +87,7 @@ def test_every_call_needs_one_of_the_tokens_and_health_needs_none(tmp_path):
         *(lambda client, each=each: client.plan(each, "frames") for each in (PIXELS, large)),
         *(lambda client, each=each: client.sample(each, each) for each in (PIXELS, large)),
         lambda client: client.reduce(np.zeros((1, 3, 1, 2, 2), np.float32)),
+        lambda client: client.process_batch([PIXELS], "frames"),
     ]
     with serve("--workers", 1, "--token-file", tmp_path / "tokens") as server:
         for call in calls:

@@ -16,7 +16,7 @@ from patchwire.results import BatchResult, Outcome
 from patchwire.server.quotas import JoinedMemory
 from patchwire.server.scheduler import Job, Scheduler, State
 from patchwire.server.transport import Batch, Call, Replies, chunks_of, run_to_its_end
-from patchwire.server.worker.link import Kind, Part
+from patchwire.server.worker.link import PART_SECONDS, Kind, Part
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import error_of_item, failed_item, plan_to_message, sent_tensors
 from patchwire.wire.recipes import requested_recipe
@@ -82,8 +82,9 @@ class Parts:
             with ExitStack() as held:
                 own = held.enter_context(self._replies.private(self._call))
                 outputs = own.outputs(is_private=True)
+                message, uploads = self._message(part), self._call.content.uploads
                 job = held.enter_context(
-                    Job(self._scheduler, Kind.PART, self._message(part), self._call.content.uploads, outputs)
+                    Job(self._scheduler, Kind.PART, message, uploads, outputs, seconds=PART_SECONDS)
                 )
                 is_last = False
                 while not is_last:

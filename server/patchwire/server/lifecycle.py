@@ -22,7 +22,7 @@ from patchwire.server._addresses import bind
 from patchwire.server._service import Service
 from patchwire.server.cgroups import usable_cores
 from patchwire.server.scheduler import MemoryBudget, Scheduler
-from patchwire.server.settings import SPARE_WORKERS, Settings, WorkerSettings
+from patchwire.server.settings import SPARE_JOBS, Settings, WorkerSettings
 from patchwire.server.tasks import Tasks
 from patchwire.server.transport import SERVICE_NAME, Replies, SegmentListener, grpc_routes
 from patchwire.server.worker import sandbox
@@ -113,7 +113,7 @@ async def _serve(settings: Settings) -> None:
 async def _start_schedulers(settings: Settings, parts: AsyncExitStack) -> list[Scheduler]:
     """That of the CPU workers, and then that of the device's one worker if there is a device."""
     sizes = {"cpu": settings.workers} | ({} if settings.device == "cpu" else {settings.device: 1})
-    memory = MemoryBudget(settings.capacity.memory_budget, processes=sum(sizes.values()) + SPARE_WORKERS)
+    memory = MemoryBudget(settings.capacity.memory_budget, processes=sum(sizes.values()) + SPARE_JOBS)
     schedulers = []
     for device, size in sizes.items():
         cores = min(size, usable_cores())

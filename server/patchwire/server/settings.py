@@ -9,8 +9,10 @@ from patchwire.preprocessing.job import Limits
 from patchwire.recipes import Recipe
 
 _PROCESS_BYTES = 100 << 20
-SPARE_WORKERS = 2
-"""The most that a pool adds, so that costly jobs cannot starve cheaper ones."""
+SPARE_JOBS = 2
+"""The most that run beside a pool's own, so that costly jobs cannot starve cheaper ones."""
+SPARE_WORKERS = SPARE_JOBS + 1
+"""The most that a pool adds. The last stands in while another is replaced, which under load takes seconds."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ import pytest
 
 from patchwire.client import Client
 from patchwire.errors import PatchwireError
-from tests.support.servers import serve, wait_until
+from tests.support.servers import segments, serve, wait_until
 from tests.support.vectors import picture
 
 PIXELS = picture(40, 50)
@@ -75,10 +75,6 @@ def test_a_client_gets_shared_memory_again_from_a_restarted_server(folder):
 
 
 def test_a_client_keeps_one_segment_that_holds_only_its_own_pixels(own_server):
-    def segments():
-        links = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
-        return {path.stat().st_ino: path for path in links if "memfd:patchwire" in str(path.readlink())}
-
     before = segments().keys()
     with Client(own_server.address) as mine, Client(own_server.address) as other:
         for _ in range(3):

@@ -427,6 +427,27 @@ async def test_videos_that_hold_every_worker_for_long_get_a_spare_before_any_pic
 
 
 @simulated
+async def test_a_pool_that_has_lost_a_worker_with_every_lane_busy_keeps_a_standby():
+    async with started(may_add_spare=True) as rig:
+        await rig.plan("video", is_long=True)
+        await rig.submit("large")
+        await asyncio.sleep(1)
+        assert await rig.ask("large", seconds=1)
+        await rig.submit("first")
+        await asyncio.sleep(1)
+        rig.start_failures = [OSError("no memory")]
+        rig.worker_of("first").kill()
+        await settle()
+        await rig.submit("second")
+        await asyncio.sleep(5)
+        rig.start_failures = [OSError("no memory")]
+        rig.worker_of("second").kill()
+        await settle()
+        await rig.submit("third")
+        assert rig.running == ["large", "third", "video"]
+
+
+@simulated
 async def test_while_a_worker_is_replaced_no_video_takes_the_last_one():
     async with started(2, may_add_spare=True) as rig:
         for name in "ab":

@@ -20,6 +20,7 @@ class Job:
     """Leaving its `with` frees what it holds, and before the last reply cancels it.
 
     `uploads` are descriptors, and `outputs` are the id and the descriptor of each segment that the worker writes to.
+    `seconds` is its work, where that is known to be more than a small picture's before it is planned.
     """
 
     def __init__(
@@ -30,10 +31,12 @@ class Job:
         uploads: Sequence[int] = (),
         outputs: Sequence[tuple[int, int]] = (),
         input_bytes: int = 0,
+        seconds: float = 0.0,
     ) -> None:
         # Until it is planned, the size of its media is all that tells of its cost.
         arrived = time.monotonic() + min(input_bytes / _YIELDING_BYTES_A_SECOND, _MAX_YIELDING_SECONDS)
-        self._scheduler, self._queue, self._lease = scheduler, scheduler.queue, Lease(len(request), arrived=arrived)
+        self._scheduler, self._queue = scheduler, scheduler.queue
+        self._lease = Lease(len(request), Cost(seconds=seconds), arrived)
         self._message = kind, request, [each[0] for each in outputs], [*(each[1] for each in outputs), *uploads]
         # An upload was admitted before its bytes were read, and they are not to be sent in vain.
         self._may_refuse = not uploads

@@ -12,13 +12,11 @@ from patchwire.preprocessing import pipeline
 from patchwire.preprocessing.job import Job
 from patchwire.recipes import Recipe
 from patchwire.server.worker._output import Output
-from patchwire.server.worker.link import Kind, Part, ServerLink
+from patchwire.server.worker.link import PART_SECONDS, Kind, Part, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import failed_item
 from patchwire.wire.recipes import requested_recipe, sampling_from_message
 
-_TURN_SECONDS = 0.05
-"""After this the rest goes back to the queue, so that other calls do not wait for it and other workers share it."""
 _MAX_HELD_BYTES = 8 << 20
 _ITEM_FAULTS = ("INVALID_ARGUMENT", "INTERNAL")
 
@@ -32,7 +30,7 @@ def run_part(
     as_reported: Callable[[Exception], PatchwireError],
 ) -> bytes:
     """Gives the last reply. Items of one video are never left, since that would lose its index."""
-    request, recipe, end = part.request, requested_recipe(part.request), time.monotonic() + _TURN_SECONDS
+    request, recipe, end = part.request, requested_recipe(part.request), time.monotonic() + PART_SECONDS
     offer = pb.ProcessRequest(accept_views=request.accept_views)
     done: list[pb.ItemOutcome] = []
     timings: Counter[str] = Counter()
@@ -45,7 +43,7 @@ def run_part(
                 break
             link.send(Kind.BATCH, output.take_items(done, timings, request.request_id))
             link.wait_for_release(max_unreleased=0)
-            done, timings, end = [], Counter(), time.monotonic() + _TURN_SECONDS
+            done, timings, end = [], Counter(), time.monotonic() + PART_SECONDS
         link.checkpoint()
         job = None
         try:

@@ -26,6 +26,9 @@ ALLOWANCE = struct.Struct("<Q")
 CORES = struct.Struct("<BQ")
 """The payload of Kind.BORROW: how many spare cores the job could use, and the bytes of memory for each."""
 
+PART_SECONDS = 0.05
+"""After this a worker gives the rest of a batch's part back, so that calls take turns and workers share it."""
+
 _MAX_DESCRIPTORS = 8
 _WORK_BYTES_A_SECOND = 700e6
 _MAX_SMALL_WORK_BYTES = 50e6
