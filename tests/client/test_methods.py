@@ -53,7 +53,7 @@ def test_a_streaming_rpc_is_a_generator_and_an_async_generator(name):
 @pytest.mark.parametrize("kind", [Client, AsyncClient])
 def test_a_method_has_its_own_name_docstring_and_hints(kind):
     assert kind.info.__qualname__ == f"{kind.__name__}.info"
-    assert kind.process.__doc__.startswith("The tensors that")
+    assert kind.process.__doc__.startswith("Turns an image, a video or a sound into")
     assert typing.get_type_hints(kind.info) == {"timeout": float | None, "request_id": str | None, "return": ServerInfo}
     assert pickle.loads(pickle.dumps(kind.process)) is kind.process
 
