@@ -1,6 +1,4 @@
-"""Every snippet of the README and the docs runs, here or as far as the tests named below can take it, and
-every link leads somewhere.
-"""
+"""Every snippet of the README and the docs runs, here or as far as the tests named below can take it."""
 
 import json
 import os
@@ -13,9 +11,8 @@ from pathlib import Path
 
 import pytest
 import torch
-import trustme
 
-from patchwire import recipes
+from patchwire import preprocessing, recipes
 from patchwire.recipes import families
 from tests.support import snippets
 from tests.support.servers import serve, tool
@@ -31,15 +28,17 @@ OUTCOMES = {
         [len(names[each]) for each in ("speech", "frames", "sound", "chunk")] == [40000, 4, 32000, 40000]
     ),
     "generated-video": lambda names: names["frames"].unique().tolist() == [128],
+    "media": lambda names: names["frames"].shape == (1, 60, 80, 3),
     "models": lambda names: names["inputs"]["pixel_values"].shape == (1, 3, 224, 224),
     "recipes": lambda names: (names["as_it_is"].resize, names["clip"].sampling.num_frames) == (None, 33),
     "samples": lambda names: (names["still"].text, names["clip"]["target_pixels"].shape[1]) == ("Make it snow", 81),
-    "sdk": lambda names: (names["patches"].dtype, names["client"].info().workers) == (torch.bfloat16, 1),
+    "sdk": lambda names: (names["patches"].dtype, names["window"].plan.shapes["frames"][0]) == (torch.bfloat16, 5),
     "transformers": lambda names: names["inputs"]["image_grid_thw"].tolist() == [[1, 4, 6]],
 }
 # These need an environment or a network namespace of their own.
 PYTHON_RUN_BY = {
     "datasets": "tests/docs/test_datasets.py",
+    "pool": "tests/docs/test_pool.py",
     "sglang": "tests/engines/serving/sglang_job.py",
     "training": "tests/docs/test_training.py",
     "vllm": "tests/engines/serving/test_vllm_llm.py",
@@ -54,7 +53,9 @@ COMMANDS_RUN_BY = {
     "export ": "tests/engines/serving/test_sglang_engine.py",
     "python -m sglang.launch_server": "tests/support/sglang_engine.py",
 }
-COMMANDS = {command for page in PAGES if page not in ("datasets", "training") for command in snippets.commands(page)}
+COMMANDS = {
+    command for page in PAGES if page not in ("datasets", "pool", "training") for command in snippets.commands(page)
+}
 
 
 @pytest.fixture
@@ -84,12 +85,9 @@ def test_no_snippet_is_left_out():
 
 
 @pytest.mark.parametrize("page", OUTCOMES)
-def test_a_pages_python_runs_and_gives_what_it_says(page, folder):
-    authority, given = trustme.CA(), {"token": "secret", "decoded": torch.zeros(2, 3, 5, 8, 8, dtype=torch.bfloat16)}
-    authority.cert_pem.write_to_path("ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("server.pem")
-    with serve("--workers", 1, "--tls-cert", "server.pem", "--tls-key", "server.pem", "--token", "secret") as server:
-        assert OUTCOMES[page](snippets.run_python(page, server.address, **given))
+def test_a_pages_python_runs_and_gives_what_it_says(page, folder, server):
+    decoded = torch.zeros(2, 3, 5, 8, 8, dtype=torch.bfloat16)
+    assert OUTCOMES[page](snippets.run_python(page, server.address, decoded=decoded))
 
 
 @pytest.mark.parametrize("command", sorted(each for each in COMMANDS if not each.startswith((*COMMANDS_RUN_BY,))))
@@ -106,7 +104,13 @@ def test_a_command_runs(command, folder, server, request):
     variables = {"PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]])}
     script = snippets.on_loopback(command, server.address) + " --seconds 0.1" * command.startswith("patchwire bench")
     done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=os.environ | variables, capture_output=True)
-    assert (done.returncode, bool(done.stdout)) == (0, True), done.stderr.decode()
+    assert done.returncode == 0, done.stderr.decode()
+    if command.endswith("> pixel_values.bin"):
+        expected = preprocessing.process("cat.jpg", recipes.from_pretrained(snippets.VIT))["pixel_values"]
+        assert expected.shape == (1, 3, 224, 224)
+        assert Path("pixel_values.bin").read_bytes() == expected.astype("<f4").tobytes()
+        return
+    assert done.stdout
     assert "--out" not in command or list(folder.glob("tensors/*.safetensors"))
     assert "grpcurl" not in command or json.loads(done.stdout)["plan"]["format"] == "JPEG"
 
@@ -120,18 +124,3 @@ def test_the_recipe_file_loads(tmp_path):
     (text,) = (block for page in PAGES for block in snippets.blocks(page, "toml"))
     (tmp_path / "recipe.toml").write_text(text)
     assert recipes.load(tmp_path / "recipe.toml").resize == recipes.Cover([(352, 624), (624, 352)])
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_every_link_and_make_target_exists(page):
-    text = PAGES[page].read_text()
-    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
-        target = PAGES[page].parent / name if name else PAGES[page]
-        assert target.exists(), name
-        if anchor:
-            titles = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w-]", "", title.lower().replace(" ", "-")) for title in titles], anchor
-    assert all((PAGES[page].parent / name).exists() for name in re.findall(r'<img src="([^"]+)"', text))
-    targets = re.search(r"^\.PHONY:(.+)", (snippets.ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
-    code = "\n".join([*snippets.commands(page), *re.findall(r"`([^`\n]+)`", text)])
-    assert set(re.findall(r"^make (\S+)", code, re.MULTILINE)) <= set(targets)

@@ -8,7 +8,7 @@ from tests.support import media, sounds
 from tests.support.vectors import picture
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path.stem: path for path in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md")))}
 QWEN, VIT = "Qwen/Qwen2.5-VL-7B-Instruct", "google/vit-base-patch16-224"
 
 
@@ -37,7 +37,7 @@ def fill(folder, model):
 
 
 def on_loopback(code, address):
-    return re.sub(r"[\w.]+:50051", address, code)
+    return re.sub(r"[\w.]+:5005[12]", address, code)
 
 
 def run_python(page, address, **names):

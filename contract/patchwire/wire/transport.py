@@ -1,7 +1,7 @@
 """What both ends of a transport agree on: frames, chunks, shared segments and direct calls.
 
-docs/protocol.md gives the steps. Direct calls and the link between the server and its workers use the same frames,
-each with kinds of its own.
+docs/reference/protocol.md gives the steps. Direct calls and the link between the server and its workers use the same
+frames, each with kinds of its own.
 """
 
 import ctypes

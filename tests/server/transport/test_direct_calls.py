@@ -34,7 +34,7 @@ def without_grpc(client):
 
 @contextmanager
 def lent(address, token=None):
-    """The steps of docs/protocol.md. Gives the socket, the segment, and the gRPC call that opens it to direct ones."""
+    """Follows docs/reference/protocol.md. Gives the socket, the segment, and the gRPC call that allows direct ones."""
     metadata = [("authorization", f"Bearer {token}")] if token else []
     with grpc.insecure_channel(address) as channel, socket.socket(socket.AF_UNIX) as connection:
         stub, segment = preprocessing_pb2_grpc.PreprocessingServiceStub(channel), Segment.create()

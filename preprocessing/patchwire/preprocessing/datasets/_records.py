@@ -15,7 +15,7 @@ MANIFEST = "manifest.jsonl"
 
 @dataclass(slots=True, kw_only=True)
 class Record:
-    """docs/command-line.md says what each field means."""
+    """docs/reference/command-line.md says what each field means."""
 
     input: str
     name: str
