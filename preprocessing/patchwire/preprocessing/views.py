@@ -121,11 +121,11 @@ def _resize(target: Pixels, pixels: Pixels, view: Resized, threads: Threads, top
         kept = (top, left)[axis], target.shape[axis]
         is_narrow = view.resampler == "torchvision"
         step = Pass(axis, view.filter, old[axis], view.size[axis], *kept, is_narrow, view.is_drawn)
-        if step.old_size == step.new_size:
-            pixels = pixels[step.along(*kept)]
-        else:
-            pixels = pixels[step.along(*kernels.reads(step))]
+        start, length = kept
+        if step.old_size != step.new_size:
+            start, length = kernels.reads(step)
             passes.append(step)
+        pixels = pixels[:, start : start + length] if axis else pixels[start : start + length]
     pixels = _packed(pixels, "packed")
     if len(passes) == 2:
         size = (len(pixels), target.shape[1]) if passes[0].axis else (len(target), pixels.shape[1])

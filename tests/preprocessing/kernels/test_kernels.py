@@ -70,7 +70,8 @@ def resized(kernels, pixels, step):
     shape = list(pixels.shape)
     shape[step.axis] = step.length
     target = np.empty(shape, np.uint8)
-    kernels.resize(pixels[step.along(*kernels.reads(step))], target, step)
+    start, length = kernels.reads(step)
+    kernels.resize(pixels[(slice(None),) * step.axis + (slice(start, start + length),)], target, step)
     return target
 
 

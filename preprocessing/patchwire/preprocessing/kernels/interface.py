@@ -51,10 +51,6 @@ class Pass:
     is_drawn: bool = False
     """Whether `old_size` is random."""
 
-    def along(self, start: int, length: int) -> tuple[slice, ...]:
-        """The index of a run of lines on this axis."""
-        return (slice(None),) * self.axis + (slice(start, start + length),)
-
 
 class Blends(NamedTuple):
     """One axis of a resize in floats. Each output line is the weighted sum of a span of source lines."""

@@ -42,7 +42,8 @@ class PlainKernels:
             image = Image.fromarray(source[strip])
             size = (step.new_size, image.height) if step.axis else (image.width, step.new_size)
             resized = np.asarray(image.resize(size, Image.Resampling[step.filter.upper()]))
-            target[strip] = resized[step.along(step.start, step.length)]
+            kept = slice(step.start, step.start + step.length)
+            target[strip] = resized[:, kept] if step.axis else resized[kept]
 
     def resize_floats(self, source: Pixels, target: Pixels, rows: Blends, columns: Blends) -> None:
         floats.resize(source, target, rows, columns)
