@@ -11,6 +11,9 @@ from pathlib import Path
 
 from tests.support import release
 
+TRIES = 4
+"""The shortest is counted, since the server's timers fire during some calls and are no part of them."""
+
 # Every Python that starts runs this first. While the switch's byte is set, it logs the file of each call.
 TRACER = """
 import mmap, os, sys, threading
@@ -42,12 +45,15 @@ def traced_call(folder: Path, is_hit: bool) -> None:
             with Client(server.stdout.readline().split()[-1]) as client, (folder / "switch").open("r+b", 0) as switch:
                 for number in range(8):
                     client.process(inputs.unique(photo, number), "inkling")
-                data = inputs.unique(photo, 7 if is_hit else 8)
-                time.sleep(0.1)  # Work that follows a reply belongs to its own call, here and below.
-                os.pwrite(switch.fileno(), b"\1", 0)
-                result = client.process(data, "inkling")
-                time.sleep(0.1)
-                os.pwrite(switch.fileno(), b"\0", 0)
+                for number in range(8, 8 + TRIES):
+                    data = inputs.unique(photo, 7 if is_hit else number)
+                    time.sleep(0.1)  # Work that follows a reply belongs to its own call, here and below.
+                    os.pwrite(switch.fileno(), b"\1", 0)
+                    result = client.process(data, "inkling")
+                    time.sleep(0.1)
+                    os.pwrite(switch.fileno(), b"\0", 0)
+                    with (folder / "log").open("a") as log:
+                        log.write("\n")
         finally:
             server.terminate()
     assert (result.transport, result.cached) == ("shared_memory", is_hit)
@@ -62,7 +68,8 @@ def trace(python: str, is_hit: bool) -> dict[str, list[str]]:
         (folder / "switch").write_bytes(b"\0")
         command = [python, "-m", "benchmarks.request_path", "--traced", name, *["--hit"] * is_hit]
         pids = subprocess.check_output(command, cwd=release.ROOT, env=os.environ | {"PYTHONPATH": name}, text=True)
-        lines = (folder / "log").read_text().splitlines()
+        calls = (folder / "log").read_text().strip().split("\n\n")
+    lines = min(map(str.splitlines, calls), key=len)
     roles = dict(zip(pids.split(), ("client", "server"), strict=True))
     entered: dict[str, list[str]] = {"client": [], "server": [], "worker": []}
     for pid, file in map(str.split, lines):
