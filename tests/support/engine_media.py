@@ -31,3 +31,8 @@ def videos(height=48, width=64):
     ticks = list(itertools.accumulate([1, 1, 2, 5] * 20))
     yield media.video(media.moving_frames(80, height, width), ticks=ticks)
     yield media.video(media.moving_frames(77, height, width), container="matroska", rate=Fraction(24000, 1001))
+
+
+def transparent_video():
+    frames = [np.dstack([frame, frame[..., 0]]) for frame in media.moving_frames(8)]
+    return media.transparent_video(frames, "libvpx-vp9", "webm", "yuva420p")

@@ -87,6 +87,12 @@ class QwenPrompts:
         with ExitStack() as opened:
             sources = [opened.enter_context(open_media(media, f"{modality} {at}")) for at, media in enumerate(items)]
             results = process_all(self._client, sources, self._recipes[modality], timeout)
+            for at, result in enumerate(results):
+                # An engine's decoder drops a video file's alpha, which only opening the file can show.
+                if " in " in result.plan.format and any("composited" in step for step in result.plan.steps):
+                    recipe = self._recipes[modality]
+                    opaque = replace(recipe, decode=replace(recipe.decode, composite_transparency=False))
+                    (results[at],) = process_all(self._client, [sources[at]], opaque, timeout)
             digests = [source.digest() for source in sources]
         for source, result in zip(sources, results, strict=True):
             if result.plan.kind != modality:

@@ -97,6 +97,10 @@ def test_videos_equal_the_render(engine, number):
     assert_both_adapters_equal_the_render(engine, ("video", list(engine_media.videos())[number]), "What happens?")
 
 
+def test_a_videos_alpha_is_dropped_as_in_the_render(engine):
+    assert_both_adapters_equal_the_render(engine, ("video", engine_media.transparent_video()), "What happens?")
+
+
 def test_a_prompt_with_several_of_each_equals_the_render(engine):
     other = ("image", media.encode(vectors.picture(100, 60)))
     assert_both_adapters_equal_the_render(

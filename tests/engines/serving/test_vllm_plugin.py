@@ -121,6 +121,10 @@ def test_a_video_is_turned_upright_as_vllm_turns_it(pair):
         pair("qwen2_vl").assert_taken(("video", turned))
 
 
+def test_a_videos_alpha_is_dropped_as_vllm_drops_it(pair):
+    pair("qwen2_vl").assert_taken(("video", engine_media.transparent_video()))
+
+
 def test_images_are_decoded_as_vllm_does(pair):
     formats = [media.encode(PIXELS, format) for format in ("WEBP", "GIF", "BMP", "TIFF", "AVIF")]
     modes = [media.encode(Image.open(io.BytesIO(TRANSPARENT)).convert(mode)) for mode in ("LA", "P", "1")]

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -38,6 +39,8 @@ _IMAGE_FORMATS = ("JPEG", "MPO", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 # OpenCV's tags for the 8-bit formats that it converts to RGB as PyAV does, if the height is even.
 _PIXEL_FORMATS = (b"I420", b"Y42B", b"444P", b"BGR\0")
 _DIAGNOSIS_SECONDS = 2.0
+_saying_once = threading.Lock()
+"""Files load on several threads, and vLLM remembers a line only after it has written it."""
 
 
 class Mismatch(Exception):
@@ -111,7 +114,8 @@ def _deferring(media_io: Any) -> Any:
             loaded = media_io.load_bytes(data)
         except ValueError as error:
             raise ValueError(f"{error}{_diagnosis(payload)}") from error
-        logger.info_once("patchwire leaves the decoding of some %ss to vLLM: %s", modality, cause)
+        with _saying_once:
+            logger.info_once("patchwire leaves the decoding of some %ss to vLLM: %s", modality, cause)
         return loaded
 
     replaced = copy(media_io)
