@@ -109,6 +109,7 @@ benchmark-load: install $(VENV)/.test
 
 benchmark-training: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.training $(BENCHMARK_ARGS)
+	$(BIN)/python -m benchmarks.windows
 
 benchmark-reduction: install $(VENV)/.test
 	$(BIN)/python -m benchmarks.reduction $(BENCHMARK_ARGS)

@@ -68,9 +68,14 @@ def pin_to_one_core() -> None:
 def serve(*flags: str) -> Iterator[Server]:
     """With the default configuration, so its cache answers any input that repeats."""
     start = time.perf_counter()
-    command = [sys.executable, "-m", "patchwire.server", "--listen", "127.0.0.1:0", "--log-level", "warning"]
+    command = [sys.executable, "-m", "patchwire.server", "--listen", "127.0.0.1:0"]
     command += ["--cache-bytes", "256Mi", *flags]  # The default, which --private-to would turn off.
-    with subprocess.Popen([*command, "--private-to", str(os.getpid())], stdout=subprocess.PIPE, text=True) as process:
+    command += ["--private-to", str(os.getpid())]
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    with (
+        (RESULTS / "server.log").open("w") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as process,
+    ):
         try:
             address = process.stdout.readline().split()[-1]
             yield Server(address, psutil.Process(process.pid), time.perf_counter() - start)
