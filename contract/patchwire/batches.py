@@ -47,10 +47,11 @@ def windows_of(media: Media, windows: Sequence[Window], recipe: Recipe, seed: Se
         raise checks.refuse("windows", windows, "it must be a list of at least one", "INVALID_REQUEST")
     samplings = [_sampling(f"window {index}", window, for_video(recipe)) for index, window in enumerate(windows)]
     seeds, _ = _seeds(len(windows), seed, *(with_sampling(recipe, each) for each in dict.fromkeys(samplings)))
-    is_own = seed is None  # A window's own seed holds, as a recipe's does in `process`.
+    # Unless the call has a seed, a window's own holds, as a recipe's does in `process`.
+    owns = [getattr(window, "seed", None) if seed is None else None for window in windows]
     return [
-        Item(media, None if is_own and getattr(window, "seed", None) is not None else drawn, sampling)
-        for window, drawn, sampling in zip(windows, seeds, samplings, strict=True)
+        Item(media, drawn if own is None else own, sampling)
+        for own, drawn, sampling in zip(owns, seeds, samplings, strict=True)
     ]
 
 

@@ -166,6 +166,29 @@ def test_windows_that_outgrow_one_reply_all_come(runner):
     )
 
 
+def test_a_windows_plan_has_only_its_own_steps(runner):
+    windows = [FrameSampling(2, keyframes=True), FrameSampling(2)]
+    plans = [preprocessing.plan(CLIP, recipes.frames(each)) for each in windows]
+    assert [each.plan.steps for each in runner.process_windows(CLIP, "frames", windows)] == [
+        each.steps for each in plans
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("transport", ["shared_memory", "stream"])
+def test_windows_resume_after_a_crash_with_none_lost_or_doubled(own_server, transport):
+    recipe = recipes.frames(resize=recipes.Resize((600, 800)))
+    windows = [FrameSampling(2, "random_clip", seed=at if at % 2 else None) for at in range(40)]
+    with Client(own_server.address, transport) as client:
+        results = client.process_windows(CLIP, recipe, windows)
+        found = [next(results), next(results)]
+        own_server.workers[0].kill()
+        found += results
+        assert client.info().worker_restarts == 1
+    assert found == [*preprocessing.process_windows(CLIP, recipe, windows, seed=[each.plan.seed for each in found])]
+    assert [each.plan.seed for each in found[1::2]] == [*range(1, 40, 2)]
+
+
 def test_a_bad_window_is_named_after_those_before_it(runner):
     results = runner.process_windows(CLIP, "frames", [(0, 0.1), (50, 60), (0, 1)])
     assert next(results).plan.frame_indices[0] == 0

@@ -1,5 +1,6 @@
 """The ProcessBatch call behind `process_batch` and `process_windows`."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -40,9 +41,8 @@ class Batch:
 
     def each(self, servers: Servers, call: Call) -> Iterator[Result]:
         """The items of one media come in order."""
-        with ExitStack() as opened, closing(servers.stream(self._request(call, opened), call)) as parts:
-            for part in parts:
-                yield from (cast(Result, outcome) for _, outcome in self._outcomes(part))
+        with ExitStack() as opened, closing(servers.stream(self._request(call, opened), call)) as results:
+            yield from map(self._followed, itertools.count(), results)
 
     def _request(self, call: Call, opened: ExitStack) -> Request:
         message = pb.Batch(recipe=shared_recipe_message(self._recipe), request_id=call.request_id)
@@ -68,11 +68,15 @@ class Batch:
     def _outcomes(self, part: Result) -> Iterator[tuple[int, Outcome]]:
         for place, outcome in cast(BatchResult, part).outcomes.items():
             index = self._indices[place]
-            if not isinstance(outcome, Result):
-                batches.named(outcome, index)
-            elif outcome.fingerprint != batches.with_sampling(self._recipe, self._items[index].sampling).fingerprint:
-                raise too_old(outcome.request_id)
-            yield index, outcome
+            yield (
+                index,
+                self._followed(index, outcome) if isinstance(outcome, Result) else batches.named(outcome, index),
+            )
+
+    def _followed(self, index: int, result: Result) -> Result:
+        if result.fingerprint != batches.with_sampling(self._recipe, self._items[index].sampling).fingerprint:
+            raise too_old(result.request_id)
+        return result
 
 
 def _opened(media: object, opened: ExitStack) -> Payload:

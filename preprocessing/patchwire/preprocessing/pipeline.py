@@ -94,10 +94,11 @@ def open_source(payload: Payload, job: Job, instead_of_video: str | None) -> Sti
 
 
 def choose_frames(clip: Clip, job: Job) -> list[int]:
+    with suppress(ValueError):  # From an earlier try, or an earlier window.
+        clip.description.steps.remove(_TO_KEYFRAMES)
     if getattr(job.recipe.sampling, "keyframes", False) and clip.keyframes is not None:
         clip.count()
-        if _TO_KEYFRAMES not in clip.description.steps:
-            clip.description.steps.insert(0, _TO_KEYFRAMES)
+        clip.description.steps.insert(0, _TO_KEYFRAMES)
     try:
         return recipes.choose_frames(job.recipe, clip, job.seed, job.limits.check_frames)
     except InvalidArgument as error:

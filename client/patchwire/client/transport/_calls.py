@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from patchwire.errors import Cancelled, DeadlineExceeded, PatchwireError
 from patchwire.internal import checks
 from patchwire.internal.inputs import Payload
-from patchwire.results import Result
+from patchwire.results import BatchResult, Result
 from patchwire.wire.replies import Allocate, LayOut, only
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ class Servers:
         while True:
             with self._one_try(failures, call) as server, closing(server.transport.send(request, call)) as batches:
                 count = 0
-                for count, batch in enumerate(fork_gate.each(batches), 1):
+                for count, batch in enumerate(_unpacked(fork_gate.each(batches)), 1):
                     mark = hash((batch.plan.request_index, batch.plan.frame_indices))
                     if count > len(delivered):
                         delivered.append(mark)
@@ -214,6 +214,15 @@ class Servers:
             backoff = min(_MAX_DELAY_SECONDS, _FIRST_DELAY_SECONDS * 2 ** min(len(failures) - 1, 10))
             delay = (error.retry_after_seconds or 0) + backoff * _jitter.uniform(0.5, 1)
         return delay if (left := call.seconds_left) is None or delay < left else None
+
+
+def _unpacked(batches: Results) -> Iterator[Result]:
+    """How many windows share a reply depends on the clock, so a stream of them resumes by the window."""
+    for batch in batches:
+        if isinstance(batch, BatchResult):
+            yield from cast(Iterable[Result], batch.outcomes.values())
+        else:
+            yield batch
 
 
 def _is_transient(error: PatchwireError) -> bool:

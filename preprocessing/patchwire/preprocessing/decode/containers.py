@@ -31,8 +31,6 @@ _FOR_VIDEO = {
 """The formats' names, by their demuxers'."""
 _FOR_SOUND = {"wav": "WAV", "flac": "FLAC", "mp3": "MP3", "aac": "AAC", "ogg": "Ogg", **_FOR_VIDEO}
 _DEMUXERS = {name: demuxer for demuxer, name in _FOR_SOUND.items()}
-# Before release 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 _NOT_FOOTAGE = Disposition.attached_pic | Disposition.timed_thumbnails
 
 
@@ -93,8 +91,8 @@ def opened(
     demuxer = _DEMUXERS[known] if known and (skipped_bytes or known == "MPEG-PS") else None
     with source.open() as file:
         try:
-            with job.capped():
-                container = av.open(file, "r", demuxer, container_options=options, **others, **_LENIENT_TAGS)
+            with job.capped():  # By default PyAV would refuse a file whose tags are not UTF-8.
+                container = av.open(file, "r", demuxer, container_options=options, metadata_errors="replace", **others)
         except av.FFmpegError as error:
             if isinstance(error, MemoryError):
                 job.limits.check_tracks(source.label, None)

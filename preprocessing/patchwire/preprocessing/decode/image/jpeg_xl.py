@@ -81,7 +81,7 @@ class JpegXlFile(ImageFile.ImageFile):
     def _open(self) -> None:
         self._memory, self._position, self._decoded, self._is_last = _Allowance(), 0, -1, False
         self._decoder = c_void_p(_library().JxlDecoderCreate(self._memory.manager))
-        self._destroy = weakref.finalize(self, _destroy, self._decoder, self._memory)
+        self._destroy = weakref.finalize(self, _destroy, _library(), self._decoder, self._memory)
         self._destroy.atexit = False
         self._call("SubscribeEvents", _BASIC_INFO | _COLOURS | _FRAME | _PIXELS * self._has_pixels)
         self._call("SetKeepOrientation", 1)
@@ -187,9 +187,9 @@ class JpegXlFile(ImageFile.ImageFile):
             raise OSError(f"libjxl failed in {name}")
 
 
-def _destroy(decoder: c_void_p, memory: _Allowance) -> None:
+def _destroy(library: ctypes.CDLL, decoder: c_void_p, memory: _Allowance) -> None:
     """It takes `memory` to keep that alive for as long as the decoder."""
-    _library().JxlDecoderDestroy(decoder)
+    library.JxlDecoderDestroy(decoder)
 
 
 @cache
