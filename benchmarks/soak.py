@@ -29,6 +29,7 @@ from tests.support import media, vectors
 from tests.support.servers import Server, serve
 
 CALLERS = 12
+EARLY_START_SECONDS = 0.1
 PROCESS_BYTES = 100 << 20
 MAX_GROWTH_MEGABYTES, MAX_GROWTH_DESCRIPTORS = 60, 8
 
@@ -124,6 +125,8 @@ def kill_a_worker(server: Server, freezes_the_next: bool) -> None:
             for starting in set(server.workers) - set(before):
                 if "patchwire.server.worker" in starting.cmdline():  # Until then it shares the server's memory.
                     starting.suspend()
+                    if starting.cpu_times().user > EARLY_START_SECONDS:  # It may be ready, and would hang a job.
+                        starting.resume()
                     return
 
 

@@ -15,6 +15,7 @@ def python(program, **variables):
     return subprocess.run(command, cwd=fast.ROOT, env=os.environ | variables, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_nothing_imports_a_test_module():
     imports = [
         (str(path), name)
@@ -47,6 +48,7 @@ def test_the_fast_run_refuses_torch_and_the_network(program, is_refused):
     assert (done.returncode != 0, "pytest.mark.slow" in done.stderr) == (is_refused, is_refused)
 
 
+@pytest.mark.slow
 def test_a_generated_clip_is_the_same_whatever_was_in_the_encoders_memory():
     program = """
 import hashlib

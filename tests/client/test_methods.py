@@ -62,6 +62,7 @@ def test_a_bound_method_pickles_for_a_pool_of_processes(client):
     assert pickle.loads(pickle.dumps(client.process))(PIXELS, "frames") == client.process(PIXELS, "frames")
 
 
+@pytest.mark.slow
 def test_only_a_private_server_has_a_pid(client):
     assert client.server_pid is None
     with Client(workers=1) as private:

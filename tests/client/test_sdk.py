@@ -76,6 +76,7 @@ def test_every_form_of_frames_is_a_video(client, form):
     assert np.isnan(result["timestamps_seconds"]).all()
 
 
+@pytest.mark.slow
 def test_media_larger_than_a_message_goes_up_in_chunks(each_transport, tmp_path):
     frames = np.random.default_rng(0).integers(0, 256, (12, 480, 640, 3), np.uint8)
     (tmp_path / "clip").write_bytes(media.lossless(frames))
@@ -192,6 +193,7 @@ def test_the_async_client_has_every_call_and_works_from_any_loop(server):
     asyncio.run(client.close())
 
 
+@pytest.mark.slow
 def test_the_sdk_imports_neither_torch_nor_a_decoder(server, tmp_path):
     (tmp_path / "picture").write_bytes(PNG)
     program = f"""

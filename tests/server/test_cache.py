@@ -140,6 +140,7 @@ def test_a_second_sight_is_a_hit_even_while_the_first_is_being_copied(cached, mo
             assert (first.cached, second.cached) == (False, True)
 
 
+@pytest.mark.slow
 def test_entries_take_the_memory_that_was_set_aside_at_the_start():
     with served("--workers", 1, "--cache-bytes", "128Mi") as (server, client, _):
         pixels, process = fresh(1000, 1000), psutil.Process(server.process.pid)
@@ -173,6 +174,7 @@ def test_equal_requests_in_flight_are_computed_once(cached, side):
     assert (counts, client.process(pixels, recipe).cached) == ([1, 4], side == 40)
 
 
+@pytest.mark.slow
 def test_calls_that_wait_for_an_equal_one_are_bounded_and_turn_no_other_away():
     flags, pixels = ("--workers", 1, "--max-queue", 1, "--cache-bytes", "1MB"), fresh()
     with served(*flags, transport="stream") as (server, client, threads):
@@ -185,6 +187,7 @@ def test_calls_that_wait_for_an_equal_one_are_bounded_and_turn_no_other_away():
         assert [call.exception() for call in calls] == [None] * 5
 
 
+@pytest.mark.slow
 def test_the_first_callers_deadline_and_file_name_are_not_shared(cached, tmp_path):
     server, _, threads = cached
     client, pixels = Client(server.address, "stream"), fresh()
@@ -203,6 +206,7 @@ def test_the_first_callers_deadline_and_file_name_are_not_shared(cached, tmp_pat
     ]
 
 
+@pytest.mark.slow
 def test_it_stays_within_its_bytes_and_drops_the_least_recently_used():
     with served("--workers", 1, "--cache-bytes", "1MB") as (server, client, _):
         for k in range(1, 30):
@@ -213,6 +217,7 @@ def test_it_stays_within_its_bytes_and_drops_the_least_recently_used():
         assert [client.process(picture(200, 200, k), "frames").cached for k in (29, 1)] == [True, False]
 
 
+@pytest.mark.slow
 def test_a_server_has_one_by_default_and_a_private_server_has_none():
     with serve("--workers", 1, PATCHWIRE_CACHE_BYTES="") as server, Client(workers=1) as private:
         assert (Client(server.address).info().limits["cache_bytes"] > 0, private.info().limits["cache_bytes"]) == (

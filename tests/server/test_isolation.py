@@ -6,6 +6,7 @@ import itertools
 import os
 import resource
 import threading
+from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -257,11 +258,24 @@ def test_a_small_picture_passes_large_ones_that_hold_every_worker():
     )
     with served("--workers", 1, transport="stream") as (server, client, threads):
         (worker,) = server.workers
-        calls = [threads.submit(client.process, large, recipe) for _ in range(12)]
-        wait_until(lambda: len(server.workers) > 1)
+        assert not client.process(large, recipe)["frames"].any()  # For its imports.
+
+        def is_held_in_a_decode():
+            """Stopped while it is idle or still planning, it would hold the small pictures' turn."""
+            start, calls[:] = sum(worker.cpu_times()[:2]), [threads.submit(client.process, large, recipe)]
+            wait_until(lambda: calls[0].done() or sum(worker.cpu_times()[:2]) > start + 0.025)
+            worker.suspend()
+            wait_until(lambda: worker.status() == psutil.STATUS_STOPPED)
+            if not (is_held := client.info().busy_workers and not wait(calls, 0.3).done):
+                worker.resume()
+            return is_held
+
+        calls = []
+        wait_until(is_held_in_a_decode)
         with stopped(worker):
+            calls += [threads.submit(client.process, large, recipe) for _ in range(11)]
             assert works(client)
-            assert not all(call.done() for call in calls)
+            assert not any(call.done() for call in calls)
         assert all(not call.result()["frames"].any() for call in calls)
 
 

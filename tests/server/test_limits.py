@@ -34,6 +34,7 @@ def hold_a_worker(client):
     return closing(batches)
 
 
+@pytest.mark.slow
 def test_a_full_queue_refuses_at_once_with_a_delay_and_loses_none_that_it_took():
     with served("--workers", 1, "--max-queue", 3, transport="stream") as (server, client, threads):
         (worker,) = server.workers
@@ -52,6 +53,7 @@ def test_a_full_queue_refuses_at_once_with_a_delay_and_loses_none_that_it_took()
         assert all(np.array_equal(call.result()["frames"], [picture(8, 8, k)]) for k, call in enumerate(taken))
 
 
+@pytest.mark.slow
 def test_waiting_requests_are_bounded_in_bytes_too():
     with served("--workers", 1, "--memory-budget", "100MB", transport="stream") as (server, client, threads):
         server.workers[0].suspend()
@@ -66,6 +68,7 @@ def test_waiting_requests_are_bounded_in_bytes_too():
         ]
 
 
+@pytest.mark.slow
 def test_an_upload_is_refused_before_its_bytes_are_sent():
     class Counting(io.BytesIO):
         given = 0
@@ -102,6 +105,7 @@ def test_videos_may_use_every_worker_and_still_cannot_starve_pictures(workers):
         assert client.info().worker_restarts == 0
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_memory_without_holding_a_worker():
     large = recipes.frames(resize=recipes.Resize((3000, 3000), "bilinear"))
     with served("--workers", 2, "--memory-budget", "140MB") as (server, client, threads):
@@ -116,6 +120,7 @@ def test_a_job_waits_for_memory_without_holding_a_worker():
         wait_until(lambda: server.metrics()[IN_USE] == 0)
 
 
+@pytest.mark.slow
 def test_clients_do_not_keep_more_than_their_share_in_shared_memory():
     with served("--workers", 1, "--memory-budget", "160MB") as (server, client, _):
         assert client.process(picture(600, 600), "frames").transport == "shared_memory"

@@ -46,6 +46,7 @@ def tls(pem, client=None, **changes):
     return Tls(**{"ca": pem / "ca", "server_name": "patchwire.test", **identity, **changes})
 
 
+@pytest.mark.slow
 def test_tls_takes_only_a_client_that_trusts_the_server(pem, tmp_path_factory):
     local = f"unix:{tmp_path_factory.mktemp('s')}/socket"
     flags = ["--tls-cert", pem / "server", "--tls-key", pem / "server.key", "--health-listen", "127.0.0.1:0"]
@@ -78,6 +79,7 @@ def test_mutual_tls_and_a_token_work_from_the_sdk_and_the_command_line(pem, tmp_
         assert all(SECRET not in str(worker.environ()) for worker in server.workers)
 
 
+@pytest.mark.slow
 def test_every_call_needs_one_of_the_tokens_and_health_needs_none(tmp_path):
     (tmp_path / "tokens").write_text(f"# Rotating\r\nolder\r\n\r\n  {SECRET} \r\n", encoding="utf-16")
     large = vectors.picture(1100, 1000)
@@ -121,6 +123,7 @@ def test_bad_credentials_stop_the_start_and_say_why(pem, tmp_path):
     assert "go together" in str(failure(Tls, cert=pem / "client"))
 
 
+@pytest.mark.slow
 def test_a_private_server_ignores_what_is_set_for_another(monkeypatch):
     for name, value in {"TOKEN": SECRET, "TLS_CERT": "gone", "METRICS_LISTEN": "bad"}.items():
         monkeypatch.setenv(f"PATCHWIRE_{name}", value)
@@ -146,6 +149,7 @@ FORGED = 'x"}\n{"level": "ERROR", "message": "forged"}\r\u2028\x1b[2J'
 
 
 @pytest.mark.parametrize("log_format", ["json", "text"])
+@pytest.mark.slow
 def test_a_clients_text_and_media_stay_out_of_the_log(log_format, tmp_path):
     tiff = bytearray(media.encode(PIXELS, "TIFF", compression="tiff_lzw"))
     tiff[8:60] = b"\xff" * 52  # libtiff reports this on standard error.

@@ -31,12 +31,14 @@ def transport_used(client):
     return result.transport
 
 
+@pytest.mark.slow
 def test_auto_uses_shared_memory_over_tcp_and_unix_addresses(folder):
     with serve("--listen", f"unix:{folder}/socket") as server:
         assert [transport_used(Client(address)) for address in server.addresses] == ["shared_memory"] * 2
     assert not list(folder.iterdir())
 
 
+@pytest.mark.slow
 def test_a_sidecar_needs_only_the_sockets_folder_under_any_name(folder):
     (folder / "server").mkdir()
     with serve(listen=f"unix:{folder}/server/socket"):
@@ -44,6 +46,7 @@ def test_a_sidecar_needs_only_the_sockets_folder_under_any_name(folder):
         assert transport_used(Client(f"unix:{folder}/mounted/socket")) == "shared_memory"
 
 
+@pytest.mark.slow
 def test_auto_falls_back_where_the_segment_socket_is_out_of_reach(folder):
     with serve(listen=f"unix:{folder}/socket") as server:
         (folder / "socket.shm").unlink()
@@ -53,11 +56,13 @@ def test_auto_falls_back_where_the_segment_socket_is_out_of_reach(folder):
     assert (caught.value.code, caught.value.reason) == ("FAILED_PRECONDITION", "SHARED_MEMORY_UNAVAILABLE")
 
 
+@pytest.mark.slow
 def test_auto_falls_back_where_the_server_offers_none():
     with serve("--no-shared-memory") as server:
         assert transport_used(Client(server.address)) == "stream"
 
 
+@pytest.mark.slow
 def test_a_client_gets_shared_memory_again_from_a_restarted_server(folder):
     client = Client(f"unix:{folder}/socket", "shared_memory")
 
@@ -99,6 +104,7 @@ input()
     wait_until(lambda: not own_server.unnamed_files())
 
 
+@pytest.mark.slow
 def test_the_server_takes_only_a_memfd_that_cannot_shrink(folder):
     def token_for(fd):
         with socket.socket(socket.AF_UNIX) as connection:

@@ -83,6 +83,7 @@ def test_later_calls_need_no_grpc_and_give_the_same(cache_bytes):
         assert server.metrics()['patchwire_requests_total{code="OK",method="Process",reason=""}'] == 12
 
 
+@pytest.mark.slow
 def test_a_direct_call_ends_at_its_timeout_and_when_the_client_closes(own_server):
     with Client(own_server.address) as client, Client(own_server.address) as watcher, ThreadPoolExecutor(1) as threads:
         assert works(client)
@@ -105,6 +106,7 @@ def test_a_direct_call_survives_its_workers_death_and_reports_its_servers(own_se
             assert call.exception().reason == reason
 
 
+@pytest.mark.slow
 def test_a_recipe_too_long_for_a_frame_goes_over_grpc(client):
     assert works(client)
     recipe = recipes.frames(recipes.FrameSampling(indices=[0] * 70_000))
@@ -145,6 +147,7 @@ def test_a_frame_may_come_in_pieces_and_a_bad_request_gets_its_reason(server):
             assert answer(connection, segment) == expected
 
 
+@pytest.mark.slow
 def test_media_that_ends_past_the_segment_is_not_completed_from_another_clients():
     with served("--workers", 1, "--cache-bytes", "64Mi") as (server, client, _), lent(server.address) as loan:
         connection, segment, call_over_grpc = loan

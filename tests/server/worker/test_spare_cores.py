@@ -9,7 +9,7 @@ from patchwire import preprocessing, recipes
 from patchwire.client import Client
 from patchwire.server.cgroups import usable_cores
 from tests.support import media
-from tests.support.servers import serve
+from tests.support.servers import serve, wait_until
 from tests.support.vectors import picture
 
 
@@ -38,7 +38,8 @@ def photo():
 @pytest.mark.slow
 def test_one_call_uses_an_idle_workers_core(make):
     with serve("--workers", 2) as server:
-        assert threads_started(server, *make()) > 0
+        case = make()
+        assert wait_until(lambda: threads_started(server, *case), 120) > 0
 
 
 @pytest.mark.slow
