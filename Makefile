@@ -60,9 +60,9 @@ test-engines: test-vllm test-sglang
 test-vllm test-sglang: test-%: $(VENV)/%/.installed ffmpeg
 	$(VENV)/$*/bin/python -m pytest tests/engines/serving/test_$**.py $(PYTEST_ARGS)
 
-# One generation, and all that needs no engine.
+# One generation, and all that needs neither an engine nor real files.
 test-vllm-quick: $(VENV)/vllm/.installed
-	$(VENV)/vllm/bin/python -m pytest tests/engines/serving/test_vllm_plugin.py \
+	$(VENV)/vllm/bin/python -m pytest -k 'not real_files' tests/engines/serving/test_vllm_plugin.py \
 		tests/engines/serving/test_vllm_serve.py::test_qwen_through_the_whole_api_and_the_death_of_the_server
 
 lint: install $(VENV)/.test $(GENERATOR)/.installed
