@@ -16,7 +16,7 @@ from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import sent_tensors
 from patchwire.wire.transport import CHUNK_BYTES, MAX_KEPT_BYTES, TOKEN_BYTES, Segment, aligned_offsets, encode_chunk
 
-_MAX_LASTING_SPARE_BYTES = 64 << 20
+_MAX_LASTING_SPARE_BYTES = 8 << 20
 _LARGE_SPARE_SECONDS = 2.0
 """A larger one is kept this long, since fresh pages for a video's frames cost a fifth of its decode."""
 _MAX_COPIED_IN_LOOP_BYTES = 1 << 20
