@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import psutil
@@ -139,6 +139,7 @@ class Soak:
     kill_every: float
     outcomes: Counter[str]
     waits: list[float]
+    cached_megabytes: list[float] = field(default_factory=list)
 
     def under_load(self, seconds: float) -> tuple[float, int]:
         """Gives the peak of `use_of`."""
@@ -171,6 +172,7 @@ class Soak:
         metrics = self.server.metrics()
         for name in ("busy_workers", "calls_in_flight", "memory_in_use_bytes", "request_bytes", "spool_bytes"):
             assert not metrics[f"patchwire_{name}"], f"{name} is not back at 0"
+        self.cached_megabytes.append(metrics["patchwire_cache_bytes"] / 1e6)
         return *use_of(self.server), len(self.server.workers)
 
     def _caller(self, seed: int, stop: threading.Event) -> Counter[str]:
@@ -214,12 +216,14 @@ def main() -> None:
     harness.print_table("Small pictures, in ms", ("count", "median", "p99", "most"), [times])
 
     (*_, first_megabytes, first_descriptors, first_workers), (*_, megabytes, descriptors, workers) = rows[0], rows[-1]
+    # The cache is fuller at one time than another, by up to its largest entry.
+    grown_megabytes = megabytes - first_megabytes - max(0, soak.cached_megabytes[-1] - soak.cached_megabytes[0])
     processes = 1 + max(0, workers - first_workers)
     for has_failed, cause in (
         (any(name.startswith(("WRONG", "UNEXPECTED")) for name in soak.outcomes), "a reply was wrong or unclear"),
         (max(row[0] for row in rows) > allowed, "memory passed the budget and its overheads"),
         (p99 > options.max_p99, "small pictures waited too long"),
-        (megabytes - first_megabytes > MAX_GROWTH_MEGABYTES * processes, "memory grew"),
+        (grown_megabytes > MAX_GROWTH_MEGABYTES * processes, "memory grew"),
         (descriptors - first_descriptors > MAX_GROWTH_DESCRIPTORS * processes, "descriptors grew"),
     ):
         if has_failed:
