@@ -173,7 +173,10 @@ class Soak:
         for name in ("busy_workers", "calls_in_flight", "memory_in_use_bytes", "request_bytes", "spool_bytes"):
             assert not metrics[f"patchwire_{name}"], f"{name} is not back at 0"
         self.cached_megabytes.append(metrics["patchwire_cache_bytes"] / 1e6)
-        return *use_of(self.server), len(self.server.workers)
+        # The server keeps from none to two spare buffers for each worker, with two descriptors each.
+        spares = min(len(self.server.unnamed_files()), 4 * int(metrics["patchwire_workers"]))
+        megabytes, descriptors = use_of(self.server)
+        return megabytes, descriptors - spares, len(self.server.workers)
 
     def _caller(self, seed: int, stop: threading.Event) -> Counter[str]:
         draw, counts = random.Random(seed), Counter()
