@@ -91,7 +91,7 @@ def _opened(media: object, opened: ExitStack) -> Payload:
 
 
 def _chunks(payloads: Sequence[Payload]) -> Iterator[bytes]:
-    """Small files share a chunk, since a message costs as much as a third of a megabyte."""
+    """Small files share a chunk, since each message has a cost of its own."""
     waiting: list[bytes] = []
     size = 0
     for chunk in (chunk for payload in payloads for chunk in payload.chunks(CHUNK_BYTES)):

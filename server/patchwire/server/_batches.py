@@ -15,7 +15,7 @@ from patchwire.recipes import item_seed
 from patchwire.results import BatchResult, Outcome
 from patchwire.server.quotas import JoinedMemory
 from patchwire.server.scheduler import Job, Scheduler, State
-from patchwire.server.transport import Batch, Call, Replies, chunks_of, run_to_its_end
+from patchwire.server.transport import Batch, Call, Replies, Reply, chunks_of, run_to_its_end
 from patchwire.server.worker.link import PART_SECONDS, Kind, Part
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import error_of_item, failed_item, plan_to_message, sent_tensors
@@ -88,10 +88,8 @@ class Parts:
                 )
                 is_last = False
                 while not is_last:
-                    batch = own.batch(await job.next_reply())
-                    if is_last := job.state == State.DELIVERING:
-                        job.keep_only(batch.size_bytes)
-                    batch.message.trailer.timings["queue_seconds"], job.queue_seconds = job.queue_seconds, 0.0
+                    batch = read_batch(await job.next_reply(), job, own)
+                    is_last = job.state == State.DELIVERING
                     part = part[len(batch.message.header.items) :]
                     await self._hand_over(batch)
                     job.release_batch()
@@ -140,6 +138,15 @@ class Parts:
             if whole.HasField("seed") and not item.HasField("seed"):
                 item.seed = item_seed(whole.seed, index)
         return Part(request, part.start, [self._offsets[media] for media in used]).pack()
+
+
+def read_batch(payload: bytes, job: Job, reply: Reply) -> Batch:
+    """From any job's reply. After its last, the job keeps only the memory that the batch takes."""
+    batch = reply.batch(payload)
+    batch.message.trailer.timings["queue_seconds"], job.queue_seconds = job.queue_seconds, 0.0
+    if job.state == State.DELIVERING:
+        job.keep_only(batch.size_bytes)
+    return batch
 
 
 def spell_out_items(request: pb.Batch) -> None:

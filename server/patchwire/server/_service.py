@@ -18,7 +18,7 @@ from patchwire.errors import DeadlineExceeded, InvalidArgument, PatchwireError, 
 from patchwire.internal import checks
 from patchwire.recipes import PRESETS
 from patchwire.server import logs
-from patchwire.server._batches import Joiner, Parts, spell_out_items
+from patchwire.server._batches import Joiner, Parts, read_batch, spell_out_items
 from patchwire.server._cache import Cache, key_of
 from patchwire.server._metrics import Metrics
 from patchwire.server.quotas import JoinedMemory, RequestMemory, SpoolSpace, lack_of_resources
@@ -167,7 +167,7 @@ class Service:
 
         async def compute() -> Batch:
             holders.append(job := held.enter_context(self._shareable_job(call, reply)))
-            return _batch(await job.next_reply(), job, reply)
+            return read_batch(await job.next_reply(), job, reply)
 
         def hold_until(released: "asyncio.Future[None]") -> None:
             for holder in holders:
@@ -259,7 +259,7 @@ class Service:
         while not is_last:
             payload, is_last = await job.next_reply(), job.state == State.DELIVERING
             if payload:  # After a run of batches, the last one is empty.
-                await self._send(_batch(payload, job, reply), reply, is_last=is_last)
+                await self._send(read_batch(payload, job, reply), reply, is_last=is_last)
                 job.release_batch()
 
     async def _send(self, batch: Batch, reply: Reply, *, is_last: bool) -> None:
@@ -280,14 +280,6 @@ class Service:
 def _identify(call: Call) -> None:
     if call.request is not None and not call.request_id:
         call.request_id = call.request.request_id = call.request.request_id[:128] or secrets.token_hex(8)
-
-
-def _batch(payload: bytes, job: Job, reply: Reply) -> Batch:
-    batch = reply.batch(payload)
-    batch.message.trailer.timings["queue_seconds"], job.queue_seconds = job.queue_seconds, 0.0
-    if job.state == State.DELIVERING:
-        job.keep_only(batch.size_bytes)
-    return batch
 
 
 def _report(failure: Exception, call: Call) -> tuple[str, str, status_pb2.Status]:
