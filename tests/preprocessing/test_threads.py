@@ -2,8 +2,9 @@
 
 import functools
 import io
-import multiprocessing
 import random
+import subprocess
+import sys
 import threading
 
 import av
@@ -188,15 +189,25 @@ def test_an_error_on_another_thread_reaches_the_caller():
         Threads(2, 1).share([task, task], 2)
 
 
-@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-def test_a_forked_child_has_threads_of_its_own():
-    def meet():
-        Threads(2, 1).share([threading.Barrier(2, timeout=20).wait] * 2, 2)
+FORKING = """
+import os, signal, sys, threading
+from patchwire.preprocessing.job import Threads
 
-    meet()
-    (child := multiprocessing.get_context("fork").Process(target=meet)).start()
-    child.join()
-    assert child.exitcode == 0
+def meet():
+    Threads(2, 1).share([threading.Barrier(2, timeout=20).wait] * 2, 2)
+
+meet()
+if child := os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+signal.alarm(60)
+meet()
+"""
+
+
+def test_a_forked_child_has_threads_of_its_own():
+    """In a new process, since pytest's has other tests' gRPC and FFmpeg threads, whose locks a fork would copy."""
+    done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("threads", [0, 65, 1.5, "2"])
