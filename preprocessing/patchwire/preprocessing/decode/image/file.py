@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 
 import PIL.ImageFile
 from PIL import ExifTags, Image
@@ -15,7 +16,7 @@ from patchwire.internal.inputs import Payload
 from patchwire.preprocessing.decode import geometry
 from patchwire.preprocessing.decode.image import color, deep, heic, jpeg, jpeg2000, jpeg_xl, png, tags
 from patchwire.preprocessing.decode.source import UPRIGHT, Description, Orientation, Replan, Still
-from patchwire.preprocessing.decode.tone import Coding
+from patchwire.preprocessing.decode.tone import Coding, Colours
 from patchwire.preprocessing.decode.truncation import is_cut_short, unreadable
 from patchwire.preprocessing.job import Job
 from patchwire.preprocessing.kernels.interface import Pixels, Ycbcr
@@ -44,18 +45,42 @@ _lenient_pillow = threading.Lock()
 
 
 class ImageFile(Still):
+    _geometry, _orientation = _AS_STORED, UPRIGHT
+    _mapped: Colours | None = None
+    _converts_colours = _tries_turbojpeg = _tries_libdeflate = False
+
     def __init__(self, source: Payload, format: str, job: Job) -> None:
         self.label, self.source, self.format = source.label, source, format
         self._rules = job.recipe.decode
+        if format == "JPEG" and jpeg.decoder_name() == "turbojpeg" and (bare := jpeg.read_bare_header(source)):
+            size, self.may_have_ycbcr = bare
+            self._describe_size(size, job)
+            self._tries_turbojpeg, self.decode_bytes = True, source.size + 3 * math.prod(size)
+        else:
+            self._describe_by_pillow(job)
+
+    @cached_property
+    def _image(self) -> PIL.ImageFile.ImageFile:
+        return self.open()
+
+    @property
+    def _pillow_bytes(self) -> int:
+        return (_PILLOW_BYTES_PER_PIXEL * self._stored_size.width + _PILLOW_BYTES_PER_ROW) * self._stored_size.height
+
+    def _describe_size(self, size: Size, job: Job) -> None:
+        job.limits.check_pixels(self.label, size)
+        self._stored_size = self._decoded_size = size
+        self.description = Description(self.format, size)
+
+    def _describe_by_pillow(self, job: Job) -> None:
+        source, format = self.source, self.format
         if format in _READ_WHOLE and source.size > _MAX_UNCOUNTED_BYTES:
             job.admit(2 * source.size, False)  # Their readers take all of the file, and may copy it, to tell its size.
         self._image = image = self.open()
-        self._stored_size = Size(image.height, image.width)
-        job.limits.check_pixels(self.label, self._stored_size)
+        self._describe_size(Size(image.height, image.width), job)
         if has_many_scans := isinstance(image, JpegImageFile) and jpeg.has_many_scans(image):
             jpeg.check_scans(source, job)
 
-        self.description = Description(format, self._stored_size)
         with self.reading():
             is_tagged = format in tags.IN_BOXES or "icc_profile" in image.info or "colours" in image.info
             shown = tags.read(source, format, image) if is_tagged else tags.NONE
@@ -68,10 +93,8 @@ class ImageFile(Still):
             self._converts_colours = format == "HEIC" or image.has_transparency_data
 
         pixels, is_turned = math.prod(self._stored_size), self._orientation is not UPRIGHT
-        self._pillow_bytes = _PILLOW_BYTES_PER_PIXEL * pixels + _PILLOW_BYTES_PER_ROW * image.height
         self.decode_bytes = source.size + getattr(image, "decoder_bytes", 0) + self._geometry.stretch_bytes
         self._tries_turbojpeg = format == "JPEG" and image.mode != "CMYK" and jpeg.decoder_name() == "turbojpeg"
-        self._tries_libdeflate = False
         if self._converts_colours or not self._tries_turbojpeg:
             self.decode_bytes += self._pillow_bytes
         elif not is_turned and self._mapped is None:
@@ -119,11 +142,8 @@ class ImageFile(Still):
         is_new = self._image.draft("RGB", self._orientation.size(least)[::-1])
         if is_new and (scale := self._image.decoderconfig[0]) > 1:
             self.description.steps.insert(0, f"decoded as a draft, at 1/{scale} scale")
+        self._decoded_size = Size(self._image.height, self._image.width)
         return self._orientation.size(self._decoded_size)
-
-    @property
-    def _decoded_size(self) -> Size:
-        return Size(self._image.height, self._image.width) if self.format == "JPEG" else self._stored_size
 
     def decode(self, into: Pixels | None = None) -> Pixels:
         if self._geometry is not _AS_STORED or self._mapped is not None:

@@ -4,6 +4,7 @@ the limit on scans that both need."""
 import ctypes
 import os
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from ctypes import c_char_p, c_int, c_ulong, c_void_p
@@ -46,6 +47,31 @@ _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
 """libjpeg passes over any other code in a scan, without reading a length."""
 _SEGMENTS_A_SCAN = 16  # A scan has at most eight tables and a restart interval before it.
 _BLOCK_BYTES = 1 << 16
+_BARE_HEADER_BYTES = 2048
+_BARE_SEGMENTS = (0xFFC4, 0xFFDB, 0xFFDD, 0xFFFE)  # Huffman and quantisation tables, a restart interval and comments.
+_JFIF, _FRAME, _FULL_SCAN = (0xFFE0, 16), (0xFFC0, 17), (0xFFDA, 12)
+"""The marker and length of JFIF with no thumbnail, and of a baseline frame and a scan that have three components."""
+_SEGMENT, _FRAME_FIELDS = struct.Struct(">HH"), struct.Struct(">4xBHHB9s")
+
+
+def read_bare_header(source: Payload) -> tuple[Size, bool] | None:
+    """The size, and whether it is 4:2:0, of a colour picture of one scan whose header has nothing to interpret.
+
+    Most data sets hold such files, and Pillow's reader takes a third of the time that a small one's decode does.
+    """
+    head, at, found = source.read(0, _BARE_HEADER_BYTES), 2, None
+    with suppress(struct.error):
+        while (segment := _SEGMENT.unpack_from(head, at)) != _FULL_SCAN:
+            if segment == _FRAME and found is None:
+                bits, height, width, count, components = _FRAME_FIELDS.unpack_from(head, at)
+                if (bits, count) != (8, 3) or not height * width:
+                    return None
+                found = Size(height, width), components[1::3] == b"\x22\x11\x11"
+            elif segment != _JFIF and segment[0] not in _BARE_SEGMENTS:
+                return None
+            at += 2 + segment[1]
+        return found if head[at + 4 : at + 5] == b"\3" and at + 2 + _FULL_SCAN[1] <= len(head) else None
+    return None
 
 
 def has_many_scans(image: JpegImageFile) -> bool:
@@ -103,11 +129,12 @@ def decode_ycbcr(source: Payload, into: Ycbcr) -> bool:
 def _decompress(source: Payload, target: NDArray[np.uint8], size: Size, as_planes: bool) -> str:
     """Gives what went wrong, if anything."""
     assert target.flags.c_contiguous
-    library, data, (height, width) = _library(), np.frombuffer(source.read(), np.uint8), size
+    library, data, (height, width) = _library(), source.read(), size
     if library is None or not (handle := library.tjInitDecompress()):
         return "libturbojpeg cannot start"
     try:
-        given, header = (handle, data.ctypes.data, len(data)), [c_int() for _ in range(4)]
+        start = data if isinstance(data, bytes) else np.frombuffer(data, np.uint8).ctypes.data
+        given, header = (handle, start, len(data)), [c_int(), c_int(), c_int(), c_int()]
         if not library.tjDecompressHeader3(*given, *header):
             # A file with two frame headers can show each library another size.
             wanted = [width, height, _SAMPLING_420, _YCBCR][: 4 if as_planes else 2]
