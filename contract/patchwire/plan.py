@@ -178,6 +178,8 @@ class View:
 
     def centred(self, size: Size, colour: Colour | None = (0, 0, 0)) -> "View":
         """Pads the sides that are too short, and crops those that are too long. An odd line goes after the middle."""
+        if size == self.size:
+            return self
         canvas = Size(*map(max, size, self.size))
         padded = self.padded(canvas, *_middle(canvas, self.size), colour)
         return padded.cropped(size, *_middle(canvas, size))
@@ -344,6 +346,8 @@ class Layout:
     def gaps(self, tensor: NDArray[Any]) -> Iterator[NDArray[Any]]:
         """The parts of the tensor that no view fills."""
         cuts = self._cuts or self._cut()
+        if not self.room and self.steps * cuts.step * math.prod(cuts.outer) == tensor.size:
+            return
         rows, start = tensor.reshape(*cuts.outer, -1), 0
         for offset in range(0, self.steps * cuts.step, cuts.step) if self.room else ():
             for begin, end, _ in cuts.views:
@@ -476,7 +480,7 @@ def as_constant(name: str, values: ArrayLike) -> tuple[TensorSpec, NDArray[Any]]
 def steps_of(views: Sequence[View]) -> list[str]:
     """What is done to the source, in words."""
     made = dict.fromkeys(each for view in views for each in [*lineage(view)][::-1])
-    steps, crops = [], Counter([view.parent for view in made if isinstance(view, Cropped)])
+    steps, crops = [], Counter([view.parent for view in made if isinstance(view, Cropped)]) if views[1:] else {}
     for view in made:
         if isinstance(view, Resized):
             steps.append(f"resized to {view.size} ({view.filter})")
@@ -488,7 +492,7 @@ def steps_of(views: Sequence[View]) -> list[str]:
             steps.append("flipped left to right")
         elif isinstance(view, Cropped):
             where = f"cropped to {view.size} at row {view.top}, column {view.left}"
-            steps.append(where if crops[view.parent] == 1 else f"cut into {crops[view.parent]} tiles")
+            steps.append(where if crops.get(view.parent, 1) == 1 else f"cut into {crops[view.parent]} tiles")
     return list(dict.fromkeys(steps))
 
 

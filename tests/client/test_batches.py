@@ -84,6 +84,25 @@ def test_a_batch_is_padded_where_the_family_pads(runner, name):
     assert runner.process_batch(items, recipe) == preprocessing.process_prompt(items, recipe)
 
 
+def test_neighbours_of_one_shape_keep_their_own_layouts_and_plans(runner):
+    recipe = families.find("Qwen2VLImageProcessor", "image")().as_recipe()
+    wide, tall = (media.encode(vectors.picture(*size), "JPEG") for size in ((56, 112), (112, 56)))
+    items = [bytes(bytearray(each)) for each in (wide, wide, CUT, wide, tall, tall, wide, JPEGS[0], tall) * 4]
+    batch = runner.process_batch(items, recipe, on_error="skip")
+    expected = [preprocessing.process(item, recipe) for item in items if item != CUT]
+    found = [batch.outcomes[index] for index in batch.indices]
+    assert [(each, each.plan) for each in found] == [(each, each.plan) for each in expected]
+
+
+def test_what_only_the_decode_finds_reaches_a_cropped_items_plan(runner):
+    recipe = replace(TRAINING, decode=recipes.Decode(convert_icc=True))
+    unreadable = media.encode(vectors.picture(60, 90), "JPEG", icc_profile=b"no profile")
+    stray = JPEGS[0].replace(b"\xff\xda", b"stray\xff\xda")  # Only Pillow decodes it.
+    batch = runner.process_batch([unreadable, stray] * 4, recipe, [7] * 8)
+    assert batch.outcomes[0].warnings == preprocessing.process(unreadable, replace(recipe, resize=None)).warnings != ()
+    assert batch.outcomes[1] == preprocessing.process(JPEGS[0], recipe, seed=7)
+
+
 def test_the_first_bad_item_is_named(runner):
     error = failure(runner.process_batch, [*JPEGS[:3], CUT, *JPEGS, b"text"], TRAINING)
     assert (error.code, error.reason) == ("INVALID_ARGUMENT", failure(runner.process, CUT, TRAINING).reason)

@@ -98,9 +98,9 @@ def _kept_message(plan: Plan) -> pb.Plan:
     return plan_to_message(plan)
 
 
-def plan_to_message(plan: Plan) -> pb.Plan:
+def plan_to_message(plan: Plan, with_tensors: bool = True) -> pb.Plan:
     return pb.Plan(
-        tensors=map(tensor_to_message, plan.tensors),
+        tensors=map(tensor_to_message, plan.tensors) if with_tensors else None,
         kind=plan.kind,
         format=plan.format,
         source_size=size_to_message(plan.source_size),
@@ -140,8 +140,12 @@ def _kept_plan(message: bytes) -> Plan:
 
 
 def _plan(message: pb.Plan) -> Plan:
+    return plan_with_tensors(message, tuple(map(tensor_from_message, message.tensors)))
+
+
+def plan_with_tensors(message: pb.Plan, tensors: tuple[TensorSpec, ...]) -> Plan:
     return Plan(
-        tensors=tuple(map(tensor_from_message, message.tensors)),
+        tensors=tensors,
         kind=message.kind,
         format=message.format,
         source_size=size_from_message(message.source_size),
@@ -172,7 +176,12 @@ def _plan(message: pb.Plan) -> Plan:
 def sent_tensors(header: pb.Header) -> list[TensorSpec]:
     """What travels after this header, in order."""
     if header.items and not header.HasField("plan"):
-        return [tensor for item in header.items for tensor in sent_tensors(item.header)]
+        sent: list[TensorSpec] = []
+        own: list[TensorSpec] = []
+        for item in header.items:
+            if item.HasField("header"):
+                sent += (own := sent_tensors(item.header) if item.header.plan.tensors else own)
+        return sent
     tensors = [header.pixels, *header.plan.tensors[1:]] if header.HasField("pixels") else header.plan.tensors
     instead = {layout.sent.name: layout.sent for layout in header.layouts}
     return [tensor_from_message(instead.get(tensor.name, tensor)) for tensor in tensors]

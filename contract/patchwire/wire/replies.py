@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from patchwire import batches
 from patchwire.errors import PatchwireError
 from patchwire.internal import buffers
-from patchwire.results import BatchResult, Outcome, Result, TensorSpec
+from patchwire.results import BatchResult, Outcome, Plan, Result, TensorSpec
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.messages import error_of_item, plan_from_message, sent_tensors
+from patchwire.wire.messages import error_of_item, plan_from_message, plan_with_tensors, sent_tensors
 from patchwire.wire.transport import Segment, decode_chunk
 
 Response = (
@@ -97,6 +97,19 @@ def malformed(fault: str) -> PatchwireError:
     return PatchwireError(f"the reply {fault}: check that the address is a patchwire server's", "MALFORMED_REPLY")
 
 
+class _Form(NamedTuple):
+    sent: list[TensorSpec]
+    layouts: dict[str, pb.Layout]
+
+    @classmethod
+    def of(cls, header: pb.Header, plan: Plan) -> "_Form":
+        for tensor in (*(sent := sent_tensors(header)), *plan.tensors):
+            axes = zip(tensor.stored_shape, tensor.shape, strict=True)
+            if tensor.dtype not in _DTYPES or not all(stored in (1, length) for stored, length in axes):
+                raise ValueError(f"{tensor.name!r} is {tensor.dtype!r} {list(tensor.shape)}")
+        return cls(sent, {layout.sent.name: layout for layout in header.layouts})
+
+
 class _Batch:
     def __init__(
         self,
@@ -104,14 +117,16 @@ class _Batch:
         offsets: Sequence[int],
         segment: Segment | None,
         empty: Callable[[TensorSpec], NDArray[Any]] = _on_heap,
+        like: "_Batch | None" = None,
     ) -> None:
+        """A batch's item may leave its tensors and layouts to one that it is `like`."""
         self._header, self._empty, self._is_shared = header, empty, bool(offsets)
-        self._plan = plan_from_message(header.plan)
-        tensors, laid_out = sent_tensors(header), {layout.sent.name for layout in header.layouts}
-        for tensor in (*tensors, *self._plan.tensors):
-            axes = zip(tensor.stored_shape, tensor.shape, strict=True)
-            if tensor.dtype not in _DTYPES or not all(stored in (1, length) for stored, length in axes):
-                raise ValueError(f"{tensor.name!r} is {tensor.dtype!r} {list(tensor.shape)}")
+        if like is None:
+            self.plan: Plan = plan_from_message(header.plan)
+            self._form: _Form = _Form.of(header, self.plan)
+        else:
+            self.plan, self._form = plan_with_tensors(header.plan, like.plan.tensors), like._form
+        tensors, laid_out = self._form
         self._stored: dict[str, NDArray[Any]] = {}
         self.unfilled: deque[NDArray[np.uint8]] = deque()
         if not offsets:
@@ -136,30 +151,31 @@ class _Batch:
             self.unfilled.appendleft(target[len(chunk) :])
 
     def finish(self, trailer: pb.Trailer, lay_out: LayOut | None) -> Result:
+        return self.result(dict(trailer.timings), lay_out, self._header.request_id, trailer.cached)
+
+    def result(self, timings: dict[str, float], lay_out: LayOut | None, request_id: str, cached: bool) -> Result:
         if self.unfilled:
             raise malformed("has fewer bytes than its header announced")
-        stored = self._stored
-        timings = dict(trailer.timings)
-        if self._header.HasField("pixels") or (self._header.layouts and lay_out is None):
+        stored, layouts = self._stored, self._form.layouts
+        if self._header.HasField("pixels") or (layouts and lay_out is None):
             raise malformed("has pixels in place of a tensor, as accept_pixels and accept_views allow")
-        if lay_out and self._header.layouts:
-            start, specs = time.perf_counter(), {spec.name: spec for spec in self._plan.tensors}
-            for layout in self._header.layouts:
-                name = layout.sent.name
+        if lay_out and layouts:
+            start, specs = time.perf_counter(), {spec.name: spec for spec in self.plan.tensors}
+            for name, layout in layouts.items():
                 try:
                     sent, stored[name] = stored[name], self._empty(specs[name])
                     lay_out(layout, sent, specs[name], stored[name])
                 except (ValueError, LookupError, ArithmeticError) as error:
                     raise malformed(f"has a layout that cannot be used ({error})") from None
-            timings["layout_seconds"] = time.perf_counter() - start
+            timings = timings | {"layout_seconds": time.perf_counter() - start}
         return Result(
             stored,
-            plan=self._plan,
+            plan=self.plan,
             timings=dict(sorted(timings.items())),
             transport="shared_memory" if self._is_shared else "stream",
-            request_id=self._header.request_id,
+            request_id=request_id,
             text=self._header.text,
-            cached=trailer.cached,
+            cached=cached,
         )
 
 
@@ -170,12 +186,14 @@ class _Part:
         self._header, offsets = header, deque(header.shared_memory_offsets)
         self._transport = "stream" if segment is None else "shared_memory"
         self._batches: dict[int, _Batch] = {}
+        last: _Batch | None = None
         for item in header.items:
             if item.HasField("header"):
-                item.header.request_id, count = header.request_id, len(item.header.plan.tensors)
-                own = [offsets.popleft() for _ in range(min(count, len(offsets)))]
+                count = len((own_header := item.header).plan.tensors)
+                like = None if count else last
+                own = [offsets.popleft() for _ in range(min(len(like.plan.tensors) if like else count, len(offsets)))]
                 empty = partial(allocate, item.index) if allocate else _on_heap
-                self._batches[item.index] = _Batch(item.header, own, segment, empty)
+                self._batches[item.index] = last = _Batch(own_header, own, segment, empty, like)
         self._unfilled = deque(batch for batch in self._batches.values() if batch.unfilled)
 
     def add(self, chunk: bytes | memoryview) -> None:
@@ -187,11 +205,12 @@ class _Part:
 
     def finish(self, trailer: pb.Trailer, lay_out: LayOut | None) -> Result:
         count, request_id = len(self._batches) or 1, self._header.request_id
-        share = pb.Trailer(timings={stage: seconds / count for stage, seconds in trailer.timings.items()})
+        share = {stage: seconds / count for stage, seconds in trailer.timings.items()}
         outcomes: dict[int, Outcome] = {}
         for item in self._header.items:
             batch = self._batches.get(item.index)
-            outcomes[item.index] = batch.finish(share, lay_out) if batch else error_of_item(item, request_id)
+            outcome = batch.result(share, lay_out, request_id, False) if batch else error_of_item(item, request_id)
+            outcomes[item.index] = outcome
         plan = batches.no_plan()
         return BatchResult({}, outcomes, plan=plan, timings={}, transport=self._transport, request_id=request_id)
 

@@ -23,18 +23,21 @@ class Executor:
         self._job, self._renderer = job, Renderer(plan.views, job.threads)
         self.plan = plan
         """It may be swapped for one that has the same views."""
-        self.memory_bytes, largest, between = plan.remember("measures", self._renderer.measure)
+        self.memory_bytes = plan.remember(("memory", job.limits.max_pixels), lambda: self._checked_memory(label))
         """Beside the decoder's and the tensors'."""
+
+    def _checked_memory(self, label: str) -> int:
+        plan, limits = self.plan, self._job.limits
+        memory_bytes, largest, between = self._renderer.measure()
         largest = max(largest, plan.size, key=math.prod)
-        job.limits.check_pixels(f"{label}, once resized,", largest, "choose a smaller size or scale")
-        job.limits.check_pixels(f"{label}, resized on one axis,", between, "choose a size nearer its shape")
+        limits.check_pixels(f"{label}, once resized,", largest, "choose a smaller size or scale")
+        limits.check_pixels(f"{label}, resized on one axis,", between, "choose a size nearer its shape")
         # Only what a crop keeps is made, so the limit on pixels does not bound this.
-        if max(longest := plan.remember("longest", self._longest_view)) > _MAX_SIDE:
+        longest = max((each.size for view in plan.views for each in lineage(view)), key=max, default=Size(0, 0))
+        if max(longest) > _MAX_SIDE:
             fact = f"{label} would be resized to {longest} before its crop, but no side can pass {_MAX_SIDE:,}"
             raise InvalidArgument(f"{fact}: crop it to a shape nearer a square", "LIMIT_EXCEEDED")
-
-    def _longest_view(self) -> Size:
-        return max((each.size for view in self.plan.views for each in lineage(view)), key=max, default=Size(0, 0))
+        return memory_bytes
 
     def ask_for_threads(self) -> None:
         """Before the decode, so that a server has answered by the time that there are pixels."""
@@ -81,6 +84,12 @@ class Executor:
                 for place, picture in writes:
                     layouts.write(place, picture, table, kernels)
         writes.clear()
+
+    def place_of_source(self, tensors: Tensors) -> Pixels | None:
+        """Where the source's pixels belong, if the plan takes them as they are. Writing there needs no `put`."""
+        if (layout := self.plan.unchanged) is None or not layout.is_pixels:
+            return None
+        return tensors[next(iter(self.plan.layouts))].reshape(*layout.views[0].size, 3)
 
     def put_planes(self, tensors: Tensors, picture: Ycbcr) -> None:
         ((name, layout),) = self.plan.layouts.items()

@@ -41,7 +41,8 @@ class Limits:
         self._check("max_input_bytes", size_bytes, f"{subject} has {size_bytes:,} bytes", "send a smaller file")
 
     def check_pixels(self, subject: str, size: Size, remedy: str = "send a smaller picture") -> None:
-        self._check("max_pixels", size.height * size.width, f"{subject} is {size} pixels", remedy)
+        if (pixels := size.height * size.width) > self.max_pixels:
+            self._check("max_pixels", pixels, f"{subject} is {size} pixels", remedy)
 
     def check_frames(self, subject: str, count: int) -> None:
         if count > self.max_frames:
@@ -68,7 +69,8 @@ class Limits:
     def check_output(
         self, subject: str, size_bytes: int, remedy: str = "sample fewer frames, resize them, or stream them in batches"
     ) -> None:
-        self._check("max_output_bytes", size_bytes, f"{subject} would give {size_bytes:,} bytes", remedy)
+        if size_bytes > self.max_output_bytes:
+            self._check("max_output_bytes", size_bytes, f"{subject} would give {size_bytes:,} bytes", remedy)
 
     def _check(self, name: str, value: int, fact: str, remedy: str) -> None:
         if value > (limit := getattr(self, name)):

@@ -1,9 +1,10 @@
 """The one way a request flows: open the source, plan, be admitted, decode, make views, lay out."""
 
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -70,11 +71,19 @@ def run(payload: Payload, job: Job, batch_frames: int = 0) -> Generator[Result, 
     if isinstance(media, Clip):
         yield from _run_clip(payload, media, job, batch_frames)
         return
-    while True:
-        with suppress(Replan):
-            result = _run_still(media, job)
-            break
-    yield result
+    yield _prepare_still(media, job)()
+
+
+def prepare(payload: Payload, job: Job) -> Callable[[], Result] | None:
+    """For a JPEG, does what needs neither pixels nor admission, and gives the rest of `run`.
+
+    A decode empties the processor's caches, so this is faster for many files in a row than between their decodes.
+    """
+    if job.recipe.layout.is_for_sound or payload.pixel_shape or payload.frame_bytes:
+        return None
+    if formats.image_format(payload) != "JPEG":
+        return None
+    return _prepare_still(cast(Still, _open(payload, job)), job)
 
 
 def open_source(payload: Payload, job: Job, instead_of_video: str | None) -> Still | Clip:
@@ -186,9 +195,15 @@ def _admit(media: Still | Clip, planned: Plan, job: Job, slots: int = 1) -> Exec
 
 
 def _summary(
-    media: Still | Clip, planned: Plan, job: Job, batch: Sequence[int], exact: bool = True, drawn: Draw | None = None
+    media: Still | Clip,
+    planned: Plan,
+    job: Job,
+    batch: Sequence[int],
+    exact: bool = True,
+    crop: tuple[Draw | None, Sequence[str]] = (None, ()),
 ) -> results.Plan:
-    description = media.description
+    """`crop` is the draw and the steps of one that is made before the plan."""
+    description, (drawn, crop_steps) = media.description, crop
     return results.Plan(
         tensors=tuple(planned.specs),
         kind="video" if isinstance(media, Clip) else "image",
@@ -204,7 +219,7 @@ def _summary(
         box=(drawn or planned).box,
         flipped=(drawn or planned).is_flipped,
         pixel_aspect_ratio=description.pixel_aspect_ratio,
-        steps=(*description.steps, *planned.remember("steps", lambda: steps_of(planned.views))),
+        steps=(*description.steps, *crop_steps, *planned.remember("steps", lambda: steps_of(planned.views))),
         warnings=(*description.warnings, *planned.warnings),
         normalized=next(iter(planned.layouts.values())).table.is_normalized,
         fingerprint=job.fingerprint,
@@ -212,11 +227,24 @@ def _summary(
     )
 
 
-def _run_still(still: Still, job: Job) -> Result:
+def _prepare_still(still: Still, job: Job) -> Callable[[], Result]:
+    attempt: Callable[[], Result] = partial(_run_still, still, job)
     if isinstance(rule := job.recipe.resize, RandomResizedCrop) and not job.recipe.decode.draft:
         bound = Size(*map(max, still.description.size, rule.size))
         if math.prod(bound) <= min(_MAX_SMALL_PIXELS, job.limits.max_pixels):
-            return _run_small_crop(still, bound, job)
+            attempt = _prepare_small_crop(still, bound, job)
+
+    def finish() -> Result:
+        try:
+            return attempt()
+        except Replan:
+            pass
+        return _prepare_still(still, job)()
+
+    return finish
+
+
+def _run_still(still: Still, job: Job) -> Result:
     planned = _plan(still, job)
     executor = _admit(still, planned, job)
     tensors = _fill_from_planes(still, executor, job) or _fill_from_rgb(still, executor, job)
@@ -225,29 +253,37 @@ def _run_still(still: Still, job: Job) -> Result:
     return Result(tensors, plan=_summary(still, planned, job, ()), timings=job.take_timings())
 
 
-def _run_small_crop(still: Still, bound: Size, job: Job) -> Result:
+def _prepare_small_crop(still: Still, bound: Size, job: Job) -> Callable[[], Result]:
     """A plan for each draw would cost a small picture half of what its decode does. So the crop is made first, with
     no step larger than `bound`, and what follows has a plan that is kept."""
     recipe, description = job.recipe, still.description
     view, drawn = recipes.augmented(recipe, source := Source(description.size, recipe.resampler), job.seed)
     planned = recipes.plan_after_crop(recipe, view.size)
-    executor = Executor(planned, job, still.label)
+    executor, renderer = Executor(planned, job, still.label), Renderer([view], job.threads)
     job.limits.check_output(still.label, planned.output_bytes)
+    later_bytes = executor.memory_bytes + planned.output_bytes
     crop_bytes = _CROP_BYTES_PER_PIXEL * math.prod(bound) + _CROP_BYTES_PER_LINE * sum(bound)
-    job.weigh(still.decode_bytes + (executor.memory_bytes + planned.output_bytes) // 8)
-    job.admit(still.decode_bytes + crop_bytes + executor.memory_bytes + planned.output_bytes, False)
-    executor.plan = job.route(planned, False)
-    with job.timing("decode"):
-        pixels = still.decode()
-    job.checkpoint()
-    with job.timing("resize"):
-        renderer = Renderer([view], job.threads)
-        renderer.start(pixels, source)
-        renderer.draw(view, crop := buffers.borrow_pixels("random crop", view.size))
-    executor.put(tensors := job.allocate(executor.plan.specs), crop, [0])
-    executor.finish(tensors, planned)
-    description.steps += steps_of([view])
-    return Result(tensors, plan=_summary(still, planned, job, (), drawn=drawn), timings=job.take_timings())
+    summarise = partial(_summary, still, planned, job, (), crop=(drawn, steps_of([view])))
+    summary, said = summarise(), description.steps + description.warnings
+
+    def run() -> Result:
+        job.weigh(still.decode_bytes + later_bytes // 8)
+        job.admit(still.decode_bytes + crop_bytes + later_bytes, False)
+        executor.plan = job.route(planned, False)
+        with job.timing("decode"):
+            pixels = still.decode()
+        into = executor.place_of_source(tensors := job.allocate(executor.plan.specs))
+        crop = buffers.borrow_pixels("random crop", view.size) if into is None else into
+        with job.timing("resize"):
+            renderer.start(pixels, source)
+            renderer.draw(view, crop)
+        if into is None:
+            executor.put(tensors, crop, [0])
+        executor.finish(tensors, planned)
+        has_news = description.steps + description.warnings != said
+        return Result(tensors, plan=summarise() if has_news else summary, timings=job.take_timings())
+
+    return run
 
 
 def _takes_planes(still: Still, planned: Plan) -> bool:
@@ -277,8 +313,7 @@ def _fill_from_planes(still: Still, executor: Executor, job: Job) -> Tensors | N
 def _fill_from_rgb(still: Still, executor: Executor, job: Job) -> Tensors:
     planned, tensors, into = executor.plan, {}, None
     if (layout := planned.unchanged) and layout.is_pixels and planned.output_bytes <= _MAX_EARLY_BYTES:
-        tensors = job.allocate(planned.specs)
-        into = tensors[next(iter(planned.layouts))].reshape(*still.description.size, 3)
+        into = executor.place_of_source(tensors := job.allocate(planned.specs))
     with job.timing("decode"):
         pixels = still.decode(into)
     job.checkpoint()

@@ -3,24 +3,32 @@
 import os
 import resource
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
 
 import numpy as np
 
-from patchwire.errors import ResourceExhausted
+from patchwire.errors import PatchwireError, ResourceExhausted
 from patchwire.plan import Layout, Plan, Planes420, Tensors
 from patchwire.preprocessing.job import Threads
-from patchwire.results import Result, TensorSpec
+from patchwire.results import Outcome, Result, TensorSpec
 from patchwire.server.quotas import lack_of_resources
 from patchwire.server.worker.link import Kind, ServerLink
 from patchwire.v1 import preprocessing_pb2 as pb
-from patchwire.wire.messages import layout_to_message, shared_plan_message, tensor_to_message
+from patchwire.wire.messages import (
+    failed_item,
+    layout_to_message,
+    plan_to_message,
+    shared_plan_message,
+    tensor_to_message,
+)
 from patchwire.wire.transport import MAX_KEPT_BYTES, Segment, aligned_offsets
 
 _MAX_MAPPINGS = 64
 _STALE_SECONDS = 2.0
+_UNROUTED = pb.Header()
 
 
 class Mappings:
@@ -69,8 +77,11 @@ class Output:
         self._batches_sent = 0
         self._start = self._slot_bytes = 0
         self._offsets: list[int] = []
+        self._specs: Sequence[TensorSpec] = ()
         self._lengths: list[int] = []
-        self._routed = pb.Header()
+        self._starts = [0]
+        self._routed = _UNROUTED
+        self._held: dict[int, tuple[Result, pb.Header] | PatchwireError] = {}
         self._held_offsets: list[int] = []
 
     @property
@@ -91,8 +102,10 @@ class Output:
 
     def allocate(self, tensors: Sequence[TensorSpec]) -> Tensors:
         self._link.wait_for_release(max_unreleased=1)
-        self._lengths = [tensor.stored_bytes for tensor in tensors]
-        *starts, length = aligned_offsets(self._lengths)
+        if tensors is not self._specs:  # A batch's items mostly share a plan.
+            self._specs, self._lengths = tensors, [tensor.stored_bytes for tensor in tensors]
+            self._starts = aligned_offsets(self._lengths)
+        *starts, length = self._starts
         if not self._batches_sent or length > self._slot_bytes:  # A batch's sound can be longer than the first's.
             self._link.wait_for_release(max_unreleased=0)
             self._slot_bytes = length
@@ -119,19 +132,39 @@ class Output:
         header.MergeFrom(self._routed)
         return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=result.timings)).SerializeToString()
 
-    def hold_item(self, result: Result) -> pb.Header:
+    def hold_item(self, index: int, outcome: Outcome) -> None:
         """Keeps the result of a batch's item where it is, so that the next is written after it."""
-        self._held_offsets += self._offsets
-        self._start += self._slot_bytes
-        header, routed, self._routed = pb.Header(plan=shared_plan_message(result.plan)), self._routed, pb.Header()
-        header.MergeFrom(routed)
-        return header
+        if isinstance(outcome, Result):
+            self._held[index] = outcome, self._routed
+            self._held_offsets += self._offsets
+            self._start += self._slot_bytes
+        else:
+            self._held[index] = outcome
+        self._routed = _UNROUTED
 
-    def take_items(self, items: Sequence[pb.ItemOutcome], timings: Mapping[str, float], request_id: str) -> bytes:
+    def take_items(self, request: pb.Batch) -> bytes:
         """The message for those that are held. The next is written over them."""
-        header = pb.Header(items=items, request_id=request_id, shared_memory_offsets=self._held_offsets)
-        self._held_offsets, self._start = [], 0
-        return pb.ProcessResponse(header=header, trailer=pb.Trailer(timings=timings)).SerializeToString()
+        response = pb.ProcessResponse(header={"request_id": request.request_id}, trailer={})
+        response.header.shared_memory_offsets[:] = self._held_offsets
+        timings: defaultdict[str, float] = defaultdict(float)
+        last = None
+        for index, held in self._held.items():
+            if isinstance(held, PatchwireError):
+                response.header.items.append(failed_item(index, held))
+                continue
+            result, routed = held
+            header = response.header.items.add(index=index).header
+            if request.accept_views and last is not None and last[0] is routed and last[1] == result.plan.tensors:
+                header.plan.CopyFrom(plan_to_message(result.plan, with_tensors=False))
+            else:
+                header.CopyFrom(routed)
+                header.plan.CopyFrom(shared_plan_message(result.plan))
+            last = routed, result.plan.tensors
+            for stage, seconds in result.timings.items():
+                timings[stage] += seconds
+        response.trailer.timings.update(timings)
+        self._held, self._held_offsets, self._start = {}, [], 0
+        return response.SerializeToString()
 
     def send(self, results: Generator[Result, None, None], request_id: str, *, is_batched: bool) -> bytes:
         """Gives the job's last message: its one result, or nothing once every batch has been sent."""
@@ -154,10 +187,10 @@ def _copy(source: memoryview, target: memoryview, threads: Threads) -> None:
 
 def _routed(plan: Plan, by_views: bool, by_pixels: bool, by_planes: bool) -> tuple[Plan | None, pb.Header]:
     """The plan to run instead, if any, and the part of the header that says so."""
-    header = pb.Header()
     layouts = {name: layout for name, layout in plan.layouts.items() if layout.views and not layout.is_pixels}
     if not layouts or not (by_views or (by_pixels and len(plan.views) == 1)):
-        return None, header
+        return None, _UNROUTED
+    header = pb.Header()
     sent: dict[str, Layout | Planes420] = {}
     for name, layout in layouts.items():
         view = layout.views[0]
