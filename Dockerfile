@@ -8,7 +8,7 @@ ARG BASE
 LABEL org.opencontainers.image.title="patchwire" \
     org.opencontainers.image.description="Turns encoded images and videos into the exact tensors a model takes, as a gRPC service" \
     org.opencontainers.image.version="0.1.0" \
-    org.opencontainers.image.licenses="Apache-2.0 AND GPL-2.0-or-later AND LGPL-3.0-or-later" \
+    org.opencontainers.image.licenses="Apache-2.0 AND GPL-2.0-or-later AND GPL-3.0-or-later AND LGPL-3.0-or-later" \
     org.opencontainers.image.base.name="${BASE}"
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates libturbojpeg0 python3 \
