@@ -54,7 +54,7 @@ def main() -> None:
     options = parser.parse_args()
     harness.pin_to_one_core()
     torch.set_num_threads(1)
-    with harness.serve("--cache-bytes", "256Mi") as server, tempfile.TemporaryDirectory() as folder:
+    with harness.serve() as server, tempfile.TemporaryDirectory() as folder:
         print(f"{harness.describe_machine(server)}, torch {torch.__version__}, transformers {transformers.__version__}")
         found = {name: measure(name, Path(folder), server, options.rounds) for name in FAMILIES}
     rows = [

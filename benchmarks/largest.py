@@ -64,7 +64,7 @@ def main() -> None:
         "a billion frames a second": (io.BytesIO(media.clip()), recipes.frames(recipes.FrameSampling(fps=1e9))),
     }
     rows = []
-    with harness.serve("--workers", "1", "--cache-bytes", "0") as server, Client(server.address, retries=0) as client:
+    with harness.serve("--workers", "1") as server, Client(server.address, retries=0) as client:
         print(client.info().limits)
         (worker,) = server.process.children()
         for name, (data, recipe) in cases.items():

@@ -15,7 +15,7 @@ def main() -> None:
     for title, sampling in (("33 frames", recipes.FrameSampling(33)), ("1 a second", recipes.FrameSampling(fps=1))):
         for minutes in (1, 10):
             path = inputs.kept(f"{minutes}-minutes.mp4", partial(looped, clip, 3 * minutes))
-            with harness.serve("--cache-bytes", "0") as server, Client(server.address) as client:
+            with harness.serve() as server, Client(server.address) as client:
                 batches = client.stream(path, recipes.frames(sampling, recipes.Cover(recipes.VIDEO_BUCKETS)))
                 frames = sum(len(batch["frames"]) for batch in batches)
                 peaks = [

@@ -68,7 +68,7 @@ def memory() -> None:
     rows = []
     for container, minutes in itertools.product(("adts", "mp4"), (6, 60)):
         path = inputs.kept(f"{minutes}-minutes-of-sound.{container}", partial(song, "aac", minutes, container))
-        with harness.serve("--cache-bytes", "0") as server, Client(server.address) as client:
+        with harness.serve() as server, Client(server.address) as client:
             samples = sum(len(batch["waveform"]) for batch in client.stream(path, "audio"))
             peaks = [f"{peak_megabytes(process.pid):.0f}" for process in (server.process, *server.process.children())]
         rows.append([container, str(minutes), f"{path.stat().st_size / 1e6:.0f}", f"{4 * samples / 1e6:.0f}", *peaks])

@@ -144,7 +144,7 @@ def main() -> None:
             print(f"The rows for {cores} cores are left out: this process has {len(usable)}.")
             continue
         torch.set_num_threads(cores)
-        with harness.serve("--cache-bytes", "256Mi") as server:
+        with harness.serve() as server:
             print(harness.describe_machine(server))
             rows = [run(name, races[name], cores, server, options.rounds) for name in names]
         ours = [f"in process, threads={cores}", "through the service", *["in process, threads=1"] * (cores > 1)]
