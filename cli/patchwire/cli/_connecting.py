@@ -45,7 +45,7 @@ _OPTIONS = (
     _option("--client-cert", "This client's certificate, in PEM.", type=_FILE),
     _option("--client-key", "Its private key.", type=_FILE),
     _option("--token", "The bearer token. Prefer the variable, which ps does not show."),
-    _option("--token-file", "A file whose first line is the token.", type=_FILE),
+    _option("--token-file", "A file of tokens, one a line. The first is sent.", type=_FILE),
 )
 
 

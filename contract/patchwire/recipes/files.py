@@ -10,10 +10,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-import webencodings
-
 from patchwire.errors import InvalidArgument
 from patchwire.internal import checks
+from patchwire.internal.text import decode
 from patchwire.recipes import parts
 from patchwire.recipes.families.audio import Waveform, audio
 from patchwire.recipes.families.frames import Frames, frames
@@ -179,8 +178,7 @@ def _part(key: str, table: dict[str, Any]) -> object:
 
 def _parse(raw: bytes) -> Any:
     # Keys and values are ASCII, so a legacy code page can only differ in comments and in its no-break space.
-    text, _ = webencodings.decode(raw, "utf-8", "surrogateescape")
-    text = re.sub("[\xa0\udca0]", " ", re.sub("\r\n?", "\n", text))
+    text = re.sub("[\xa0\udca0]", " ", decode(raw, "surrogateescape"))
     try:
         if text.lstrip().startswith("{"):
             return json.loads(text, object_pairs_hook=_without_repeats)
