@@ -15,6 +15,10 @@ from tests.support.servers import free_port
 
 OUT = Path("out")
 CAPTION = "Un café, “très” chaud ☕\nà emporter"
+SYSTEM_FILES = [
+    *("Thumbs.db", "deep/Desktop.ini", "a.png:Zone.Identifier", "Icon\r", "__MACOSX/a.png"),
+    *("@eaDir/a.png/SYNOPHOTO_THUMB_M.png", "$RECYCLE.BIN/S-1-5-21/$R1.png", "#recycle/a.png"),
+]
 
 
 def levels_and_texts():
@@ -73,6 +77,58 @@ def test_a_caption_reads_the_same_however_it_was_saved(prepare):
 def test_a_caption_that_would_break_a_data_loader_fails_its_input(prepare, name, data, cause):
     assert prepare("in", {"in/a.png": png(1), f"in/{name}": data}).exit_code == 1
     assert cause in errors()["a.png"]
+
+
+@pytest.mark.parametrize(("media_name", "caption_name"), [("caf\xe9", "cafe\u0301"), ("cafe\u0301", "caf\xe9")])
+def test_a_caption_finds_its_media_however_an_accent_is_stored(prepare, media_name, caption_name):
+    prepare("in --format png", {f"in/{media_name}.png": png(1), f"in/{caption_name}.en.txt": b"one"})
+    assert (errors(), (OUT / f"{media_name}.en.txt").read_bytes()) == ({}, b"one")
+
+
+def test_names_that_differ_only_in_how_an_accent_is_stored_keep_their_own_captions(prepare):
+    shard = {"\xe9.png": png(1), "e\u0301.png": png(2), "\xe9.txt": b"one", "e\u0301.txt": b"two"}
+    prepare("s.tar --format png", {"s.tar": tar(shard)})
+    assert levels_and_texts() == {"s/\xe9.png": (1, "one"), "s/e\u0301.png": (2, "two")}
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("A.txt", b"a cat", "in/A.txt is not media, nor the caption of any"),
+        ("b.txt", b"", "in/b.txt is not media, nor the caption of any"),
+        ("list.txt", b"a.png\r\n", "If it lists inputs, pass them as arguments"),
+        ("metadata.CSV", b"file_name,text\na.png,a cat\n", "in/metadata.CSV is a table, which is not read"),
+        ("metadata.jsonl", b'{"file_name": "a.png"}', "in/metadata.jsonl is a table, which is not read"),
+    ],
+)
+def test_text_that_belongs_to_no_media_fails_with_the_likely_cause(prepare, name, data, cause):
+    prepare("in", {"in/a.png": png(1), f"in/{name}": data, "in/really-a-picture.txt": png(2)})
+    assert errors().keys() == {name}
+    assert cause in errors()[name]
+
+
+@pytest.mark.slow
+def test_a_class_that_a_table_holds_as_a_float_is_a_whole_number(prepare):
+    table = parquet([{"jpg": png(1), "label": label} for label in (30.0, float("nan"), 0.5)])
+    done = prepare("a.png t.parquet --format png", {"a.png": png(1), "a.cls": b"10.0\r\n", "t.parquet": table})
+    classes = {name: data for name, data in contents(OUT).items() if name.endswith(".cls")}
+    assert (done.exit_code, classes) == (0, {"a.cls": b"10", "t/000000.cls": b"30"})
+
+
+@pytest.mark.parametrize(
+    "given",
+    ["in", "in/**/*", "s.tar", *(pytest.param(f"{{url}}/{path}", marks=pytest.mark.slow) for path in ("in", "in/**"))],
+)
+def test_what_an_operating_system_adds_to_a_folder_is_left_out(prepare, given, tmp_path):
+    files = dict.fromkeys(["a.png", *SYSTEM_FILES], png(1))
+    write(tmp_path / "in", files)
+    with web_server(tmp_path) as url:
+        assert prepare(given.format(url=url), {"s.tar": tar(files)}).stdout == "Wrote 1 of 1 to out\n"
+
+
+@pytest.mark.parametrize("given", ["#recycle", "#recycle/a.png", "#recycle/*.png"])
+def test_a_system_folder_is_read_if_it_is_named(prepare, given):
+    assert prepare(given, {"#recycle/a.png": png(1)}).stdout == "Wrote 1 of 1 to out\n"
 
 
 @pytest.mark.parametrize(("name", "mode"), [("s.tar", "w"), ("s.tar.gz", "w:gz"), ("s.TGZ", "w:gz"), ("s.tar", "w:xz")])

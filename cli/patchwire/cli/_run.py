@@ -153,7 +153,7 @@ class _Work:
             if self.with_preview:
                 output.files[datasets.PREVIEW] = preview_file(result, self.recipe)
         except PatchwireError as error:
-            return error
+            return item.explained(error)
         return output
 
 

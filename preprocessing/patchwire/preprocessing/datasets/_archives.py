@@ -22,6 +22,7 @@ from patchwire.preprocessing.datasets._items import (
     Held,
     Item,
     is_caption,
+    is_hidden,
     pair,
     safe_name,
     unreadable,
@@ -128,8 +129,8 @@ def _tar_items(content: IO[bytes], archive: File, name: str, column: str | None)
 def _is_shown(member: tarfile.TarInfo) -> bool:
     """As WebDataset, it passes over `__metadata__`."""
     parts = [part for part in re.split(r"[/\\]", member.name) if part not in ("", ".", "..")] or [""]
-    is_metadata = parts[0] == "__MACOSX" or (parts[0].startswith("__") and parts[0].endswith("__"))
-    return not is_metadata and not any(part.startswith(".") for part in parts)
+    is_metadata = parts[0].startswith("__") and parts[0].endswith("__")
+    return not is_metadata and not any(map(is_hidden, parts))
 
 
 def _runs_of_distinct_names(members: Iterable[tarfile.TarInfo]) -> Iterator[dict[str, tarfile.TarInfo]]:
@@ -214,8 +215,8 @@ def captions_of_row(row: Mapping[str, Any]) -> dict[str, bytes]:
     lower = {key.strip().lower(): value for key, value in others.items()}
     if texts := [text for key in _TEXT_COLUMNS if isinstance(text := lower.get(key), str)]:
         fields["txt"] = texts[0].encode()
-    if type(lower.get("label")) is int:
-        fields["cls"] = str(lower["label"]).encode()
+    if isinstance(label := lower.get("label"), int | float) and not isinstance(label, bool) and label == int(label):
+        fields["cls"] = b"%d" % label
     return fields
 
 

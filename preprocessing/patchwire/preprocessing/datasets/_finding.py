@@ -11,7 +11,15 @@ from urllib.parse import unquote
 from patchwire.errors import InvalidArgument
 from patchwire.internal import extras
 from patchwire.preprocessing.datasets._encoding import PREVIEW, TENSORS
-from patchwire.preprocessing.datasets._items import File, Item, is_caption, pair, unreadable
+from patchwire.preprocessing.datasets._items import (
+    File,
+    Item,
+    is_caption,
+    is_hidden,
+    is_in_system_folder,
+    pair,
+    unreadable,
+)
 from patchwire.preprocessing.datasets._records import MANIFEST
 from patchwire.preprocessing.datasets._urls import Url, is_url
 
@@ -71,7 +79,7 @@ def _local_items(given: str, pairs_in: Callable[[Path], _Pairs]) -> Iterator[Ite
     else:
         root = Path(re.split(r"[*?[]", given)[0] + "_").parent
         for match in map(Path, sorted(glob.glob(given, recursive=True))):  # noqa: PTH207 (leaves out hidden files)
-            if match.name in (pairs := pairs_in(match.parent)):
+            if not is_in_system_folder(str(match), given) and match.name in (pairs := pairs_in(match.parent)):
                 yield _item(match, os.path.relpath(match, root).replace("../", ""), pairs[match.name])
 
 
@@ -94,7 +102,7 @@ def _walk(folder: Path, prefix: str, above: frozenset[str]) -> Iterator[Item]:
 def _listing(folder: Path) -> tuple[list[str], list[str]]:
     """The names of its files, and of its folders."""
     with os.scandir(folder) as scan:
-        entries = {entry.name: entry for entry in scan if not entry.name.startswith(".")}
+        entries = {entry.name: entry for entry in scan if not is_hidden(entry.name)}
     files, folders = [], []
     for name, entry in sorted(entries.items()):
         is_preview = name.endswith(PREVIEW) and name.removesuffix(PREVIEW) + TENSORS in entries

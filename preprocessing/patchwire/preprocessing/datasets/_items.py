@@ -3,19 +3,25 @@
 import json
 import os
 import re
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import webencodings
-
 from patchwire.errors import InvalidArgument, PatchwireError
 from patchwire.internal.inputs import Media, Payload
+from patchwire.internal.text import decode
 
 CAPTIONS = ("txt", "caption", "cls", "json")
 """The extensions of the text files that travel with their media."""
+_TABLES = (".csv", ".tsv", ".jsonl")
 ARCHIVE = re.compile(r"(?i)\.(?:(?P<tar>tar(\.(gz|bz2|xz))?|tgz)|parquet)\Z")
+# What Windows, macOS, WSL and file servers add to a folder. Some of it is pictures: thumbnails and deleted files.
+_SYSTEM_NAMES = re.compile(
+    r"(?is)(eh)?thumbs\.db|desktop\.ini|\$recycle\.bin|system volume information|.*[:\uf03a]zone\.identifier"
+    r"|__macosx|icon\r|@eadir|[#@]recycle|lost\+found"
+)
 
 Captions = Mapping[str, bytes]
 """By extension, such as `txt` or `meta.json`."""
@@ -92,6 +98,18 @@ class Item:
         stamps = settings, self.file.stamp(), sorted((name, file.stamp()) for name, file in self.captions.items())
         return f"{zlib.crc32(ascii(stamps).encode()):08x}"
 
+    def explained(self, error: PatchwireError) -> PatchwireError:
+        """The failure of its media, with the likely cause where that is a text file."""
+        if error.reason not in ("NOT_MEDIA", "EMPTY_MEDIA"):
+            return error
+        if is_caption(self.name):
+            cause = "is not media, nor the caption of any: give a caption its media's name, in the same letter case"
+        elif self.name.lower().endswith(_TABLES):
+            cause = "is a table, which is not read: put each caption in a .txt beside its media, or use Parquet"
+        else:
+            return error
+        return InvalidArgument(f"{self.file.label} {cause}. If it lists inputs, pass them as arguments", error.reason)
+
     def held(self) -> "Item":
         """What stays readable after the next item has been asked for."""
         return Item(self.file.held(), self.name, {name: file.held() for name, file in self.captions.items()})
@@ -104,6 +122,16 @@ def is_archive(name: str) -> bool:
     return ARCHIVE.search(name) is not None
 
 
+def is_hidden(name: str) -> bool:
+    """Whether a file or a folder of this name is left out of the folder or the archive that holds it."""
+    return name.startswith(".") or _SYSTEM_NAMES.fullmatch(name) is not None
+
+
+def is_in_system_folder(match: str, pattern: str) -> bool:
+    """Whether a wildcard led into one. A pattern that spells out its name means it."""
+    return any(map(_SYSTEM_NAMES.fullmatch, {*match.split("/")} - {*pattern.split("/")}))
+
+
 def is_caption(name: str) -> bool:
     return name.rpartition(".")[2].lower() in CAPTIONS
 
@@ -113,19 +141,20 @@ def clean_caption(name: str, content: bytes, label: str) -> bytes:
     if not is_caption(name):
         return content
     try:
-        text, _ = webencodings.decode(content, "utf-8", "strict")
+        text = decode(content).strip()
     except UnicodeDecodeError as error:
         raise _bad_caption(f"{label} is not UTF-8 (byte {error.start}): save it as UTF-8") from None
     if "\0" in text:
         raise _bad_caption(f"{label} is not UTF-8 text, since it has NUL bytes: save it as UTF-8")
-    text = re.sub("\r\n?", "\n", text).strip()
     if name.endswith("json"):
         try:
             json.loads(text)
         except (ValueError, RecursionError) as error:
             raise _bad_caption(f"{label} is not valid JSON ({error}): correct or remove it") from None
-    if name.endswith("cls") and not re.fullmatch(r"[+-]?\d+", text):
-        raise _bad_caption(f"{label} is {text[:40]!r}, but a class must be a whole number: put a name in a .txt")
+    if name.endswith("cls"):
+        if not re.fullmatch(r"[+-]?\d+(\.0)?", text):
+            raise _bad_caption(f"{label} is {text[:40]!r}, but a class must be a whole number: put a name in a .txt")
+        text = text.removesuffix(".0")  # A table's integers become floats once one of them is missing.
     return text.encode()
 
 
@@ -143,6 +172,9 @@ def pair(
         if not travels(name):
             for prefix in {name, without_extension(name), key(name)}:
                 owners.setdefault(prefix, []).append(name)
+    for prefix in [each for each in owners if not each.isascii()]:
+        for form in ("NFC", "NFD"):  # macOS stores an accent apart from its letter, and other systems do not.
+            owners.setdefault(unicodedata.normalize(form, prefix), owners[prefix])
     for name in [*filter(travels, paired)]:
         prefix = without_extension(name)
         while prefix not in owners and prefix != without_extension(prefix):

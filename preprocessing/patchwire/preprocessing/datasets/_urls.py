@@ -16,6 +16,8 @@ from patchwire.preprocessing.datasets._items import (
     Item,
     is_archive,
     is_caption,
+    is_hidden,
+    is_in_system_folder,
     pair,
     safe_name,
     unreadable,
@@ -95,7 +97,7 @@ class Url:
                 files = (each for each, info in listing.items() if info["type"] != "directory")
                 folders[folder] = listing, pair(files, is_caption)
             listing, pairs = folders[folder]
-            if path in pairs:
+            if path in pairs and not is_in_system_folder(self._name(path), self._name(self._path)):
                 yield self._item(path, root, pairs[path], listing)
 
     def _alone(self) -> Item:
@@ -115,7 +117,10 @@ class Url:
         for info in sorted(self._fs.ls(folder, detail=True), key=lambda info: info["name"]):
             parent, _, name = info["name"].strip("/").rpartition("/")
             is_ours = name.endswith(TENSORS) or name == MANIFEST
-            if parent == start and not is_ours and not name.startswith((".", "?", "#") if self._is_http else "."):
+            is_left_out = (
+                (name.startswith(("?", "#")) or is_hidden(unquote(name))) if self._is_http else is_hidden(name)
+            )
+            if parent == start and not is_ours and not is_left_out:
                 listing[info["name"]] = info
         return listing
 
