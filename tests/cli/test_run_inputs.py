@@ -126,6 +126,14 @@ def test_what_an_operating_system_adds_to_a_folder_is_left_out(prepare, given, t
         assert prepare(given.format(url=url), {"s.tar": tar(files)}).stdout == "Wrote 1 of 1 to out\n"
 
 
+@pytest.mark.slow
+def test_an_earlier_runs_outputs_are_no_inputs_at_a_url(prepare, tmp_path):
+    prepare("in --out in --preview", {"in/a.png": png(1), "in/mine.preview.png": png(2)})
+    with web_server(tmp_path) as url:
+        prepare(f"{url}/in")
+    assert [each["name"] for each in manifest(OUT)] == ["a.png", "mine.preview.png"]
+
+
 @pytest.mark.parametrize("given", ["#recycle", "#recycle/a.png", "#recycle/*.png"])
 def test_a_system_folder_is_read_if_it_is_named(prepare, given):
     assert prepare(given, {"#recycle/a.png": png(1)}).stdout == "Wrote 1 of 1 to out\n"

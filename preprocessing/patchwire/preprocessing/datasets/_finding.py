@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 from patchwire.errors import InvalidArgument
 from patchwire.internal import extras
-from patchwire.preprocessing.datasets._encoding import PREVIEW, TENSORS
 from patchwire.preprocessing.datasets._items import (
     File,
     Item,
@@ -20,7 +19,7 @@ from patchwire.preprocessing.datasets._items import (
     pair,
     unreadable,
 )
-from patchwire.preprocessing.datasets._records import MANIFEST
+from patchwire.preprocessing.datasets._names import is_output
 from patchwire.preprocessing.datasets._urls import Url, is_url
 
 _Pairs = Mapping[str, Mapping[str, str]]
@@ -105,8 +104,7 @@ def _listing(folder: Path) -> tuple[list[str], list[str]]:
         entries = {entry.name: entry for entry in scan if not is_hidden(entry.name)}
     files, folders = [], []
     for name, entry in sorted(entries.items()):
-        is_preview = name.endswith(PREVIEW) and name.removesuffix(PREVIEW) + TENSORS in entries
-        if is_preview or name.endswith(TENSORS) or name == MANIFEST:
+        if is_output(name, entries):
             continue
         is_broken_link = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (never raises)
         if is_broken_link or entry.is_file():  # The link is reported. A pipe would hang.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from patchwire.preprocessing.datasets._encoding import PREVIEW, TENSORS
 from patchwire.preprocessing.datasets._items import without_extension
+from patchwire.preprocessing.datasets._records import MANIFEST
 
 Owner = Callable[[str], str | None]
 """The input behind a stem: None if it is free, and "" if it is a stranger's."""
@@ -45,6 +46,12 @@ class Keys:
         key = self._stems.first_for(plain, "new", lambda key: "" if key in self._taken or key in self._before else None)
         self._taken.add(key)
         return key
+
+
+def is_output(name: str, beside: Container[str]) -> bool:
+    """Whether a run wrote the file, as far as its name and the others in its folder show."""
+    is_preview = name.endswith(PREVIEW) and name.removesuffix(PREVIEW) + TENSORS in beside
+    return is_preview or name.endswith(TENSORS) or name == MANIFEST
 
 
 def saved_metadata(path: Path) -> dict[str, str]:

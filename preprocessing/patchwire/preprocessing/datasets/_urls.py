@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 from patchwire.errors import FailedPrecondition, InvalidArgument
 from patchwire.internal import extras
-from patchwire.preprocessing.datasets._encoding import TENSORS
 from patchwire.preprocessing.datasets._items import (
     Fetched,
     Item,
@@ -23,7 +22,7 @@ from patchwire.preprocessing.datasets._items import (
     unreadable,
     without_extension,
 )
-from patchwire.preprocessing.datasets._records import MANIFEST
+from patchwire.preprocessing.datasets._names import is_output
 
 _SILENCE_SECONDS = 120
 _VERSIONS = ("size", "ETag", "etag", "md5Hash", "blob_id", "mtime", "LastModified", "last_modified")
@@ -113,16 +112,13 @@ class Url:
 
     def _listing(self, folder: str) -> _Listing:
         """A web server's index also links to other places, and to itself in other orders."""
-        start, listing = folder.strip("/"), {}
+        entries = {}
         for info in sorted(self._fs.ls(folder, detail=True), key=lambda info: info["name"]):
             parent, _, name = info["name"].strip("/").rpartition("/")
-            is_ours = name.endswith(TENSORS) or name == MANIFEST
-            is_left_out = (
-                (name.startswith(("?", "#")) or is_hidden(unquote(name))) if self._is_http else is_hidden(name)
-            )
-            if parent == start and not is_ours and not is_left_out:
-                listing[info["name"]] = info
-        return listing
+            if parent == folder.strip("/") and not (self._is_http and name.startswith(("?", "#"))):
+                entries[info["name"]] = unquote(name) if self._is_http else name, info
+        shown = {name for name, _ in entries.values() if not is_hidden(name)}
+        return {path: info for path, (name, info) in entries.items() if name in shown and not is_output(name, shown)}
 
     def _item(self, path: str, root: str, captions: Mapping[str, str], listing: _Listing) -> Item:
         beside = {extension: self._file(each, listing[each]) for extension, each in captions.items()}
