@@ -94,11 +94,11 @@ def test_names_that_differ_only_in_how_an_accent_is_stored_keep_their_own_captio
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("A.txt", b"a cat", "in/A.txt is not media, nor the caption of any"),
-        ("b.txt", b"", "in/b.txt is not media, nor the caption of any"),
+        ("A.txt", b"a cat", "(it starts with 'a cat'): it is no input's caption"),
+        ("b.txt", b"", "in/b.txt is empty (0 bytes): it is no input's caption"),
         ("list.txt", b"a.png\r\n", "If it lists inputs, pass them as arguments"),
-        ("metadata.CSV", b"file_name,text\na.png,a cat\n", "in/metadata.CSV is a table, which is not read"),
-        ("metadata.jsonl", b'{"file_name": "a.png"}', "in/metadata.jsonl is a table, which is not read"),
+        ("metadata.CSV", b"file_name,text\na.png,a cat\n", "tables are not read"),
+        ("metadata.jsonl", b'{"file_name": "a.png"}', "tables are not read"),
     ],
 )
 def test_text_that_belongs_to_no_media_fails_with_the_likely_cause(prepare, name, data, cause):

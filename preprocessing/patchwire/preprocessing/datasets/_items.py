@@ -103,12 +103,13 @@ class Item:
         if error.reason not in ("NOT_MEDIA", "EMPTY_MEDIA"):
             return error
         if is_caption(self.name):
-            cause = "is not media, nor the caption of any: give a caption its media's name, in the same letter case"
+            advice = "it is no input's caption. Give a caption its media's name, in the same letter case"
         elif self.name.lower().endswith(_TABLES):
-            cause = "is a table, which is not read: put each caption in a .txt beside its media, or use Parquet"
+            advice = "tables are not read. Put each caption in a .txt beside its media, or use Parquet"
         else:
             return error
-        return InvalidArgument(f"{self.file.label} {cause}. If it lists inputs, pass them as arguments", error.reason)
+        finding = str(error).partition(": send ")[0]  # A list of formats would bury the cause.
+        return InvalidArgument(f"{finding}: {advice}. If it lists inputs, pass them as arguments", error.reason)
 
     def held(self) -> "Item":
         """What stays readable after the next item has been asked for."""
