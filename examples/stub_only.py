@@ -38,4 +38,6 @@ def main(address: str, path: str, preset: str = "inkling") -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) not in (3, 4):
+        sys.exit(f"usage: {sys.argv[0]} ADDRESS FILE [PRESET]")
     main(*sys.argv[1:])

@@ -17,7 +17,7 @@ from patchwire.client import Client
 from patchwire.recipes import FrameSampling
 
 Edit = tuple[Path, Path, Path, str]
-"""Payload, target, reference and instruction."""
+"""Source, target, reference and instruction."""
 
 
 class Edits(Dataset):

@@ -33,6 +33,7 @@ def test_the_stub_alone_gets_the_references_bytes(server, tmp_path):
     case = vectors.load("patches")["patches"][1]
     (tmp_path / "picture").write_bytes(media.encode(vectors.picture(*case["image"])))
     assert case["patches"]["sha256"] in example("stub_only.py", server.address, tmp_path / "picture").stdout
+    assert example("stub_only.py").stderr.startswith("usage: ")
 
 
 def test_the_model_server_embeds_a_picture_and_refuses_a_page(server):
