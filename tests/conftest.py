@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 
 import pytest
@@ -9,6 +10,8 @@ from tests.support.servers import serve
 
 # Triton reads this when it is imported, which transformers may do first. make test-gpu turns it off.
 os.environ.setdefault("TRITON_INTERPRET", "1")
+# The tests' own encoders and resamplers have threads, which a DataLoader's worker would wait for if it collected them.
+os.register_at_fork(before=gc.collect)
 
 
 @pytest.fixture(scope="session")

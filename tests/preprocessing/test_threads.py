@@ -205,7 +205,7 @@ meet()
 
 
 def test_a_forked_child_has_threads_of_its_own():
-    """In a new process, since pytest's has other tests' gRPC and FFmpeg threads, whose locks a fork would copy."""
+    """In a new process, so that only the pool is on trial, and not what other tests have left."""
     done = subprocess.run([sys.executable, "-c", FORKING], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

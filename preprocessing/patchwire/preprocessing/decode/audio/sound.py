@@ -165,7 +165,8 @@ class _Stretch:
     def __init__(self, first: av.AudioFrame, place: int, rate: int, label: str) -> None:
         self.place, self._label = place, label
         self._kind = first.sample_rate, first.format.name, first.layout
-        self._queue, self._resampler = av.AudioFifo(), av.AudioResampler("flt", "mono", rate)
+        # Its threads would only idle, until the collector frees it. In a forked child that would wait for them.
+        self._queue, self._resampler = av.AudioFifo(), av.AudioResampler("flt", "mono", rate, threads=1)
         self._block = _BLOCK_SAMPLES // max(first.layout.nb_channels, -(-rate // first.sample_rate))
 
     def takes(self, frame: av.AudioFrame) -> bool:
