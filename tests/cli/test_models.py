@@ -14,7 +14,7 @@ from patchwire import preprocessing, recipes
 from patchwire.cli import _model_reference, _plain_reference
 from patchwire.cli._commands import commands
 from patchwire.recipes import families
-from tests.support import media, models, vectors
+from tests.support import media, models, sounds, vectors
 from tests.support.servers import patchwire
 
 pytestmark = pytest.mark.slow
@@ -86,6 +86,14 @@ def test_verify_takes_any_recipe(model, command):
         assert done.verdicts["clear.png"].endswith("as intended: composited transparency on white")
         assert "as intended: turned 90° clockwise" in done.verdicts["turned.jpg"]
     assert command("verify", "clip.mp4", "--recipe", RECIPES / "video-9-frames.toml").verdicts == {"clip.mp4": "equal"}
+
+
+def test_verify_reads_a_video_whose_tags_are_not_utf8(command, tmp_path):
+    data = sounds.flash_and_beep().replace(b"VideoHandler", b"Vid\xe9oHandler")
+    assert b"Vid\xe9o" in data
+    (path := tmp_path / "tagged.mp4").write_bytes(data)
+    for recipe in ("frames", "audio"):
+        assert [*command("verify", path, "--recipe", recipe).verdicts.values()] == ["equal"]
 
 
 def test_verify_names_another_pillows_resampler(command):

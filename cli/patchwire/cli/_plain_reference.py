@@ -54,7 +54,7 @@ def waveform(path: Path, recipe: Recipe, summary: results.Plan) -> dict[str, _Ar
     if summary.waveform_start_seconds is None or not (rate := summary.sample_rate):
         return {}
     resampler, parts, first_seconds = av.AudioResampler("flt", "mono", rate), [], None
-    with path.open("rb") as file, av.open(file, "r") as container:
+    with path.open("rb") as file, av.open(file, "r", metadata_errors="replace") as container:
         track = max(container.streams.audio, key=lambda each: bool(each.disposition & Disposition.default))
         for frame in container.decode(track):
             first_seconds = frame.time if first_seconds is None else first_seconds
@@ -63,7 +63,7 @@ def waveform(path: Path, recipe: Recipe, summary: results.Plan) -> dict[str, _Ar
     samples = np.concatenate([part.to_ndarray()[0] for part in parts + resampler.resample(None)])
     start = round(summary.waveform_start_seconds * rate) - (round((first_seconds or 0) * rate) if has_video else 0)
     if has_video and getattr(for_video(recipe).sampling or recipe.layout, "from_first_frame", False):
-        with path.open("rb") as file, av.open(file, "r") as container:
+        with path.open("rb") as file, av.open(file, "r", metadata_errors="replace") as container:
             start += round(next(container.decode(video=0)).time * rate)
     (length,) = summary.shapes["waveform"]
     samples = np.pad(samples, (max(0, -start), 0))[max(0, start) :][:length]
@@ -72,7 +72,7 @@ def waveform(path: Path, recipe: Recipe, summary: results.Plan) -> dict[str, _Ar
 
 def _frames(path: Path, indices: tuple[int, ...]) -> list[_Array]:
     wanted, found = set(indices), {}
-    with path.open("rb") as file, av.open(file, "r") as container:
+    with path.open("rb") as file, av.open(file, "r", metadata_errors="replace") as container:
         for index, frame in enumerate(container.decode(video=0)):
             if index in wanted:
                 found[index] = frame.to_ndarray(format="rgb24")
