@@ -60,6 +60,15 @@ def test_tls_takes_only_a_client_that_trusts_the_server(pem, tmp_path_factory):
 
 
 @pytest.mark.slow
+def test_pem_files_that_windows_saved_are_read(pem, tmp_path):
+    for name in ("ca", "server", "server.key", "client", "client.key"):
+        (tmp_path / name).write_text((pem / name).read_text(), "utf-8-sig", newline="\r\n")
+    flags = ["--tls-cert", tmp_path / "server", "--tls-key", tmp_path / "server.key"]
+    with serve("--workers", 1, *flags, "--tls-client-ca", tmp_path / "ca") as server:
+        assert works(Client(server.address, tls=tls(tmp_path, "client")))
+
+
+@pytest.mark.slow
 def test_mutual_tls_and_a_token_work_from_the_sdk_and_the_command_line(pem, tmp_path):
     files = {"CERT": "server", "KEY": "server.key", "CLIENT_CA": "ca"}
     variables = {f"PATCHWIRE_TLS_{name}": str(pem / file) for name, file in files.items()}

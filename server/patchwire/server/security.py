@@ -5,11 +5,13 @@ import ipaddress
 import logging
 import ssl
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import grpc
 
 from patchwire.errors import FailedPrecondition, Unauthenticated
+from patchwire.internal.text import decode
 from patchwire.server.settings import Security
 from patchwire.wire.transport import unix_path
 
@@ -28,11 +30,16 @@ def credentials(security: Security) -> grpc.ServerCredentials | None:
         context.load_cert_chain(cert, key, password=lambda: "")
         if client_ca is not None:
             context.load_verify_locations(client_ca)
-        roots = client_ca.read_bytes() if client_ca else None
-        return grpc.ssl_server_credentials([(key.read_bytes(), cert.read_bytes())], roots, roots is not None)
+        roots = _pem(client_ca) if client_ca else None
+        return grpc.ssl_server_credentials([(_pem(key), _pem(cert))], roots, roots is not None)
     except OSError as error:
         message = f"cannot use the TLS files ({error}): they must be PEM, with the certificate's own key, unencrypted"
         raise FailedPrecondition(message, "INVALID_CREDENTIALS") from None
+
+
+def _pem(path: Path) -> bytes:
+    """OpenSSL skips a byte order mark, and gRPC does not."""
+    return decode(path.read_bytes(), "replace").encode()
 
 
 def require_token(tokens: Sequence[bytes], metadata: Iterable[tuple[str, Any]]) -> None:

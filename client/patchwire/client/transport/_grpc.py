@@ -14,6 +14,7 @@ from patchwire.client.transport._calls import Call, Request, Results
 from patchwire.client.transport._options import Options, Pem, Tls
 from patchwire.errors import FailedPrecondition, PatchwireError
 from patchwire.internal.addresses import proxy_options
+from patchwire.internal.text import decode
 from patchwire.v1 import preprocessing_pb2 as pb
 from patchwire.wire.messages import STATUS_DETAILS_KEY, describe_media, error_from_status
 from patchwire.wire.replies import assemble, parse_response
@@ -189,6 +190,7 @@ def _pem(name: str, value: Pem) -> bytes | None:
         # A path is not repeated, since it may be a key that was passed as text.
         cause = getattr(error, "strerror", "no file can have that name")
         raise FailedPrecondition(f"cannot read the file of the TLS {name}: {cause}", "INVALID_CREDENTIALS") from None
+    data = decode(data, "replace").encode()  # gRPC does not read a byte order mark.
     if b"-----BEGIN " not in data:
         raise FailedPrecondition(f"the TLS {name} is not PEM: convert it", "INVALID_CREDENTIALS")
     return data
