@@ -24,3 +24,14 @@ def process_all(client: Client | None, items: Sequence[Media], recipe: Recipe, t
             raise outcome
         results.append(outcome)
     return results
+
+
+def process_each(
+    client: Client | None, items: Sequence[Media], recipes: Sequence[Recipe], timeout: float | None
+) -> list[Result]:
+    """The same, with a recipe for each item."""
+    results: dict[int, Result] = {}
+    for recipe in dict.fromkeys(recipes):
+        places = [at for at, each in enumerate(recipes) if each == recipe]
+        results.update(zip(places, process_all(client, [items[at] for at in places], recipe, timeout), strict=True))
+    return [results[at] for at in range(len(items))]

@@ -1,16 +1,18 @@
 """A Qwen-VL prompt with its media processed, and each placeholder grown to its tokens."""
 
 import hashlib
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 from patchwire.client import Client
-from patchwire.engines._calls import process_all
+from patchwire.engines._calls import process_each
 from patchwire.errors import InvalidArgument
 from patchwire.internal import checks, extras
-from patchwire.internal.inputs import Media, open_media
+from patchwire.internal.inputs import Media, Payload, open_media
+from patchwire.preprocessing.decode.formats import image_format
 from patchwire.recipes import MergedPatches, Recipe
 from patchwire.results import Result
 
@@ -45,9 +47,19 @@ class Prompt:
 
 
 class QwenPrompts:
-    def __init__(self, recipe: Recipe, tokenizer: Tokenizer, client: Client | None) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        tokenizer: Tokenizer,
+        client: Client | None,
+        *,
+        for_frames: Recipe | None = None,
+        keeps_outer_markers: bool = False,
+    ) -> None:
+        """`for_frames` takes the place of `recipe.video` for a video that is given as frames."""
         assert recipe.video is not None
-        self._tokenizer, self._client = tokenizer, client
+        self._tokenizer, self._client, self._keeps_outer_markers = tokenizer, client, keeps_outer_markers
+        self._for_frames = for_frames or recipe.video
         self._recipes: dict[Modality, Recipe] = {"image": replace(recipe, video=None), "video": recipe.video}
         self._start, self._end = self._token("<|vision_start|>"), self._token("<|vision_end|>")
         self._modalities = {self._token(f"<|{modality}_pad|>"): modality for modality in self._recipes}
@@ -55,7 +67,7 @@ class QwenPrompts:
     def build(
         self, prompt: str | Sequence[int], images: Sequence[Media], videos: Sequence[Media], timeout: float | None
     ) -> Prompt:
-        given = self._encode(prompt) if isinstance(prompt, str) else [int(token) for token in prompt]
+        given = self._encode(prompt) if isinstance(prompt, str) else _token_ids(prompt)
         media: dict[Modality, Sequence[Media]] = {"image": images, "video": videos}
         for token, modality in self._modalities.items():
             _check_count(modality, media[modality], given.count(token))
@@ -72,7 +84,8 @@ class QwenPrompts:
                 result, key = next(processed[self._modalities[token]])
                 tokens = self._tokens_of(result, token)
                 # A video with timestamps has markers around each of its steps, in place of the pair around the whole.
-                if "timestamps" in result and given[position - 1 : position + 2] == [self._start, token, self._end]:
+                is_marked = given[position - 1 : position + 2] == [self._start, token, self._end]
+                if is_marked and "timestamps" in result and not self._keeps_outer_markers:
                     token_ids.pop()
                     has_taken_end = True
                 items.append(
@@ -86,18 +99,22 @@ class QwenPrompts:
     ) -> Iterator[tuple[Result, str]]:
         with ExitStack() as opened:
             sources = [opened.enter_context(open_media(media, f"{modality} {at}")) for at, media in enumerate(items)]
-            results = process_all(self._client, sources, self._recipes[modality], timeout)
-            for at, result in enumerate(results):
-                # An engine's decoder drops a video file's alpha, which only opening the file can show.
-                if " in " in result.plan.format and any("composited" in step for step in result.plan.steps):
-                    recipe = self._recipes[modality]
-                    opaque = replace(recipe, decode=replace(recipe.decode, composite_transparency=False))
-                    (results[at],) = process_all(self._client, [sources[at]], opaque, timeout)
+            recipes = [self._recipe_for(modality, source) for source in sources]
+            results = process_each(self._client, sources, recipes, timeout)
             digests = [source.digest() for source in sources]
         for source, result in zip(sources, results, strict=True):
             if result.plan.kind != modality:
                 raise InvalidArgument(f"{source.label} is an image: pass it in images", "WRONG_MEDIA_KIND")
         return iter([(result, _key(digest, result)) for result, digest in zip(results, digests, strict=True)])
+
+    def _recipe_for(self, modality: Modality, source: Payload) -> Recipe:
+        recipe = self._recipes[modality]
+        if modality == "video" and (source.pixel_shape or source.frame_bytes):
+            return self._for_frames
+        if modality == "image" or image_format(source):
+            return recipe
+        # An engine's decoder drops a video file's alpha.
+        return replace(recipe, decode=replace(recipe.decode, composite_transparency=False))
 
     def _tokens_of(self, result: Result, pad: int) -> list[int]:
         count = result.plan.num_tokens or 0
@@ -128,6 +145,14 @@ def load_tokenizer(model: Any, revision: str | None) -> Tokenizer:
 
     tokenizer: Tokenizer = AutoTokenizer.from_pretrained(model, revision=revision)
     return tokenizer
+
+
+def _token_ids(prompt: Any) -> list[int]:
+    try:
+        return [*map(operator.index, prompt)]
+    except TypeError:
+        rule = "it must be text or token ids. For chat messages, call apply_chat_template first, or use the plugin"
+        raise checks.refuse("the type of prompt", type(prompt).__name__, rule, "INVALID_REQUEST") from None
 
 
 def _check_count(modality: str, items: object, placeholders: int) -> None:

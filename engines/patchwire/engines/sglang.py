@@ -13,7 +13,6 @@ from patchwire.client import Client
 from patchwire.engines._qwen import QwenPrompts, Tokenizer, load_tokenizer, require_qwen
 from patchwire.engines._sglang_video import split_video_config
 from patchwire.errors import InvalidArgument
-from patchwire.internal import arrays
 from patchwire.internal.inputs import Media
 from patchwire.plan import ASSUMED_RATE
 from patchwire.recipes import Decode, Recipe, Resampler
@@ -65,12 +64,17 @@ class QwenAdapter:
         self._recipe = require_qwen(read(video_options=for_video), model)
         if self._recipe.layout.values.dtype == "uint8":  # type: ignore[attr-defined]
             raise InvalidArgument("dtype is 'uint8', but SGLang does not normalise: use a float type", "INVALID_RECIPE")
-        self._tokenizer = tokenizer or load_tokenizer(model, revision)
-        self._prompts = self._prompts_of_frames = QwenPrompts(self._recipe, self._tokenizer, client)
+        for_frames = self._recipe.video  # SGLang resizes only the frames that it decodes itself.
         if self._follows_sglang:
             before, after = split_video_config(config.get("video", {}))
             self._recipe = read(video_options=before | _for_one_call(after) | for_video)
-            self._prompts = QwenPrompts(self._recipe, self._tokenizer, client)
+        self._prompts = QwenPrompts(
+            self._recipe,
+            tokenizer or load_tokenizer(model, revision),
+            client,
+            for_frames=for_frames,
+            keeps_outer_markers=self._follows_sglang,  # As its release of transformers does.
+        )
 
     @property
     def recipe(self) -> Recipe:
@@ -97,13 +101,9 @@ class QwenAdapter:
             The keyword arguments for `engine.generate`.
 
         Raises:
-            InvalidArgument: The placeholders do not match the media, or a file is bad.
+            InvalidArgument: The prompt is of another type, its placeholders do not match the media, or a file is bad.
         """
-        # SGLang resizes only the frames that it decodes itself.
-        are_frames = isinstance(videos, list | tuple) and all(map(_is_decoded, videos))
-        built = (self._prompts_of_frames if are_frames else self._prompts).build(
-            self._with_outer_markers(prompt), images, videos, timeout
-        )
+        built = self._prompts.build(prompt, images, videos, timeout)
         tensors: dict[str, list[torch.Tensor]] = {}
         for item in built.items:
             for name, tensor in item.result.to_torch().items():
@@ -119,23 +119,6 @@ class QwenAdapter:
             joined = {name: parts[0] if len(parts) == 1 else torch.cat(parts) for name, parts in tensors.items()}
             request["image_data" if images else "video_data"] = [{"format": "processor_output", **joined}]
         return request
-
-    def _with_outer_markers(self, prompt: str | Sequence[int]) -> str | Sequence[int]:
-        """SGLang's transformers keeps the markers around a video with timestamps, and `build` drops one pair."""
-        assert self._recipe.video is not None
-        if not self._follows_sglang or getattr(self._recipe.video.layout, "times", None) != "timestamps":
-            return prompt
-        encode = partial(self._tokenizer.encode, add_special_tokens=False)
-        given = encode(prompt) if isinstance(prompt, str) else [*map(int, prompt)]
-        video = encode("<|vision_start|><|video_pad|><|vision_end|>")
-        for at in reversed(range(len(given))):
-            if given[at : at + 3] == video:
-                given[at + 1 : at + 2] = video
-        return given
-
-
-def _is_decoded(video: Media) -> bool:
-    return isinstance(video, list | tuple) or arrays.is_dense(video)
 
 
 def _for_one_call(settings: Mapping[str, Any]) -> dict[str, Any]:

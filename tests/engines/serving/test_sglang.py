@@ -75,6 +75,19 @@ def test_frames_that_are_decoded_already_have_no_first_resize(model, client):
     assert_video_is_sglangs(load_processor(folder), QwenAdapter(folder, client), frames)
 
 
+def test_frames_beside_a_file_have_no_first_resize_either(model, client):
+    videos, folder = [np.stack([*media.moving_frames(4)]), media.clip()], model("qwen2_5_vl")
+    processor = load_processor(folder)
+    theirs = [process(processor, text=models.A_VIDEO, video_data=[video]).mm_items[0].feature for video in videos]
+    (ours,) = QwenAdapter(folder, client).request(models.A_VIDEO * 2, videos=videos)["video_data"]
+    assert torch.equal(ours["pixel_values_videos"].to(theirs[0].dtype), torch.cat(theirs))
+
+
+def test_chat_messages_are_refused_with_advice(model):
+    with pytest.raises(PatchwireError, match="call apply_chat_template first"):
+        QwenAdapter(model("qwen2_vl")).request([{"role": "user", "content": "Hi"}])
+
+
 @pytest.mark.parametrize("name", models.QWEN)
 def test_the_adapter_follows_the_engines_mm_process_config(model, client, name):
     size = {"shortest_edge": 2048, "longest_edge": 30_000}

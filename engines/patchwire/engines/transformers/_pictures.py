@@ -15,16 +15,16 @@ from transformers.utils.import_utils import is_torchvision_available
 
 from patchwire import prompts
 from patchwire.client import Client
-from patchwire.engines._calls import process_all
+from patchwire.engines._calls import process_each
 from patchwire.internal import arrays
 from patchwire.internal.inputs import Payload
 from patchwire.recipes import Decode, Recipe, Resampler
 from patchwire.results import Result
 
 PILLOW: Resampler = "pillow12" if int(PIL.__version__.partition(".")[0]) < 13 else "pillow"
-FILE_DECODE = Decode(composite_transparency=False, scale_16_bit=False)
+_FILE_DECODE = Decode(composite_transparency=False, scale_16_bit=False)
 """transformers turns upright what it opens itself, and drops its alpha."""
-IMAGE_DECODE = Decode(apply_orientation=False, scale_16_bit=False)
+_IMAGE_DECODE = Decode(apply_orientation=False, scale_16_bit=False)
 """An open image it takes as it is, on white."""
 
 _PNG_BIT_DEPTH = slice(24, 25)
@@ -75,16 +75,12 @@ def process(
 ) -> list[Result]:
     """One prompt's open images, arrays and Encoded files. `decode` replaces transformers' rules."""
     recipe = prompts.recipe_for(recipe, len(pictures) or 1)
-    results: dict[int, Result] = {}
     if decode is None and recipe.resampler == "torchvision" and is_torchvision_available():
         pictures = [*map(_decoded_if_otherwise, pictures)]
-    for opened in (True, False):
-        chosen = {at: _as_media(each, data_format) for at, each in enumerate(pictures) if is_open(each) == opened}
-        rules = replace(decode or IMAGE_DECODE, apply_orientation=False) if opened else decode or FILE_DECODE
-        if chosen:
-            found = process_all(client, [*chosen.values()], replace(recipe, decode=rules), timeout)
-            results.update(zip(chosen, found, strict=True))
-    return [results[at] for at in range(len(pictures))]
+    for_images = replace(recipe, decode=replace(decode or _IMAGE_DECODE, apply_orientation=False))
+    for_files = replace(recipe, decode=decode or _FILE_DECODE)
+    recipes = [for_images if is_open(each) else for_files for each in pictures]
+    return process_each(client, [_as_media(each, data_format) for each in pictures], recipes, timeout)
 
 
 def channels_last(pixels: Any, data_format: str | None) -> Any:

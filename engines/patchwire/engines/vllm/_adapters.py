@@ -4,7 +4,6 @@ vLLM normalises on the device by default, and would do so again to patches that 
 adapter takes media and never tensors, and takes its dtype from the engine and never from an argument.
 """
 
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -122,7 +121,7 @@ class LLMAdapter:
         from vllm.inputs import mm_input
         from vllm.multimodal.inputs import MultiModalKwargsItems, PlaceholderRange
 
-        built = self._prompts.build(_checked(prompt), images, videos, timeout)
+        built = self._prompts.build(prompt, images, videos, timeout)
         kwargs = {kind: [*map(self._kwargs_item, items)] for kind, items in built.by_modality().items()}
         placeholders = {
             kind: [
@@ -242,7 +241,7 @@ class ServerAdapter:
         Raises:
             InvalidArgument: The prompt is of another type, its placeholders do not match the media, or a file is bad.
         """
-        built = self._prompts.build(_checked(prompt), images, videos, timeout)
+        built = self._prompts.build(prompt, images, videos, timeout)
         data = {
             kind: [_http.encode_item(_fields(item.result, self._model_dtype)) for item in items]
             for kind, items in built.by_modality().items()
@@ -303,16 +302,6 @@ def _mismatch(url: str, media: str) -> FailedPrecondition:
     return FailedPrecondition(
         f"{url} makes other features of {media} than this adapter would: {advice}", "ENGINE_MISMATCH"
     )
-
-
-def _checked(prompt: Any) -> str | Sequence[int]:
-    if isinstance(prompt, str):
-        return prompt
-    try:
-        return [*map(operator.index, prompt)]
-    except TypeError:
-        rule = "it must be text or token ids. For chat messages, call apply_chat_template first, or use the plugin"
-        raise checks.refuse("the type of prompt", type(prompt).__name__, rule, "INVALID_REQUEST") from None
 
 
 @cache
