@@ -3,19 +3,19 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 import torch
 
 from patchwire import recipes
 from patchwire.client import Client
+from patchwire.engines._live_processors import PILLOW
 from patchwire.engines._qwen import QwenPrompts, Tokenizer, load_tokenizer, require_qwen
 from patchwire.engines._sglang_video import split_video_config
 from patchwire.errors import InvalidArgument
 from patchwire.internal.inputs import Media
 from patchwire.plan import ASSUMED_RATE
-from patchwire.recipes import Decode, Recipe, Resampler
+from patchwire.recipes import Decode, Recipe
 from patchwire.recipes.model_files import ModelFiles
 from patchwire.recipes.pretrained import from_files
 from patchwire.results import Result
@@ -135,12 +135,8 @@ def inkling_recipe(patch_size: int = 40) -> Recipe:
     Returns:
         A recipe whose results `inkling_item` takes.
     """
-    try:
-        resampler: Resampler = "pillow12" if int(version("pillow").partition(".")[0]) < 13 else "pillow"
-    except PackageNotFoundError:
-        resampler = "pillow12"  # SGLang 1.0 requires a Pillow before 13.
     convert_alone = Decode(apply_orientation=False, composite_transparency=False, scale_16_bit=False)
-    return recipes.inkling(patch_size, resampler=resampler, decode=convert_alone)
+    return recipes.inkling(patch_size, resampler=PILLOW, decode=convert_alone)
 
 
 def inkling_item(result: Result) -> dict[str, Any]:

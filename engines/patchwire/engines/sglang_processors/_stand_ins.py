@@ -6,7 +6,6 @@ They carry patchwire's results through SGLang's and transformers' own expansion 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import PIL
 import torch
 import transformers
 from PIL import Image
@@ -14,15 +13,14 @@ from transformers import BatchFeature
 from transformers.video_utils import VideoMetadata
 
 from patchwire import prompts
-from patchwire.recipes import Decode, Dtype, Recipe, Resampler, families
-from patchwire.recipes.model_files import ModelFiles
+from patchwire.engines import _live_processors
+from patchwire.recipes import Decode, Dtype, Recipe
 from patchwire.recipes.settings import unsupported
 from patchwire.results import Result
 
 CHANGED_SINCE = ("JanusImageProcessor", "MiniCPMV4_6ImageProcessor")
 """These give other tensors in SGLang's transformers than in the later one that the families match."""
 
-_PILLOW: Resampler = "pillow12" if PIL.__version__.startswith("12.") else "pillow"
 # On a GPU, SGLang subclasses some processors with kernels that give the bytes of the CPU.
 _EQUAL_SUBCLASSES = "sglang.srt.multimodal.exact_gpu_image_preprocess"
 
@@ -82,18 +80,12 @@ def options_heard(processor: Any, **arguments: Any) -> dict[str, Any]:
 def recipe_of(part: Any, options: Mapping[str, Any], decode: Decode, dtype: Dtype | None, **before: Any) -> Recipe:
     """For an image or video processor that is called with `options`. `before` is what SGLang does to a video first."""
     theirs = next(kind for kind in type(part).__mro__ if kind.__module__ not in (__name__, _EQUAL_SUBCLASSES))
-    if not theirs.__module__.startswith("transformers."):
-        raise unsupported(f"{theirs.__name__} is not transformers' code", "processor")
-    kind, saved = families.find(theirs.__name__), {*part.valid_kwargs.__annotations__}
-    if kind.__name__ in CHANGED_SINCE:
+    if _live_processors.family_of(theirs).__name__ in CHANGED_SINCE:
         raise unsupported(f"{theirs.__name__} is the one of transformers {transformers.__version__}", "processor")
-    saved |= {name for name in kind.own_settings() if hasattr(part, name)}
-    settings = part._standardize_kwargs(**{name: getattr(part, name, None) for name in saved} | dict(options))
-    settings = {key: False if each is None and key.startswith("do_") else each for key, each in settings.items()}
-    processor = kind.read(ModelFiles.of({}), settings | before | {"dtype": dtype})
-    sampling = processor.sampling_for("sglang", before) if before else None
-    resampler = _PILLOW if theirs.__name__.endswith("Pil") else "torchvision"
-    return processor.as_recipe(resampler=resampler, sampling=sampling, decode=decode)
+    settings = _live_processors.settings_of(part, options)
+    family = _live_processors.read(theirs, part, settings | before | {"dtype": dtype})
+    sampling = family.sampling_for("sglang", before) if before else None
+    return family.as_recipe(resampler=_live_processors.resampler_of(theirs), sampling=sampling, decode=decode)
 
 
 def stand_in_for_images(part: Any, recipe_for: Callable[[Mapping[str, Any]], Recipe]) -> None:

@@ -17,14 +17,13 @@ from transformers import BatchFeature
 from transformers.video_utils import VideoMetadata
 
 from patchwire.client import Client
-from patchwire.engines import _torchcodec
+from patchwire.engines import _live_processors, _torchcodec
 from patchwire.engines._calls import process_all
 from patchwire.engines.transformers import _features, _pictures, _sources
 from patchwire.engines.transformers._pictures import Encoded
 from patchwire.errors import InvalidArgument
 from patchwire.internal import arrays
-from patchwire.recipes import FrameSampling, Recipe, families
-from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes import Decode, FrameSampling, Recipe
 from patchwire.recipes.settings import unsupported
 from patchwire.results import Result
 
@@ -36,6 +35,7 @@ _LEFT_TO_TRANSFORMERS = (
 )
 """It then gives either its result or its own error."""
 _MAX_TRIALS_KEPT = 64
+_VIDEO_DECODE = Decode(composite_transparency=False)
 
 
 def accelerate(processor: _Processor, client: Client | None = None) -> _Processor:
@@ -64,8 +64,6 @@ def accelerate(processor: _Processor, client: Client | None = None) -> _Processo
 def _accelerated(original: Any, client: Client | None) -> Any:
     kind = getattr(original, "_original_class", type(original))
     try:
-        if not kind.__module__.startswith("transformers."):
-            raise unsupported("it is code of its own", "processor")
         made = _rebuilt(kind, vars(original), client)
         made._trial(made._recipe({}), {}, "pt")
     except InvalidArgument as error:
@@ -83,7 +81,7 @@ def _rebuilt(kind: type, state: dict[str, Any], client: Client | None) -> Any:
 
 @cache
 def _subclass(kind: type) -> Any:
-    base = _Videos if families.find(kind.__name__).is_for_video else _Images
+    base = _Videos if _live_processors.family_of(kind).is_for_video else _Images
     # In slots, since transformers saves whatever is in __dict__.
     body = {"__slots__": ("_client", "_trials"), "__module__": kind.__module__, "_original_class": kind}
     return type(kind.__name__, (base, kind), body)
@@ -114,22 +112,14 @@ class _Accelerated:
             warnings.warn(f"patchwire leaves this call to transformers: {error}", stacklevel=2)
         return self._original_class.preprocess(self, _sources.as_given(media), *args, **options)
 
-    def _recipe(self: Any, options: Mapping[str, Any]) -> Recipe:
+    def _recipe(self, options: Mapping[str, Any]) -> Recipe:
         """From the settings as they stand, since they may be assigned, or given for one call."""
-        settings = self._merge_and_standardize_kwargs(**options)
+        settings = _live_processors.settings_of(self, options)
         if settings.get("device") not in (None, "cpu"):
             raise unsupported(f"device is {settings['device']!r}, where torchvision resizes in floats")
-        kind = families.find(type(self).__name__)
-        own = kind.own_settings()
-        # The older spellings have been moved into `size` by now.
-        settings = {key: getattr(self, key, None) for key in own if not key.endswith("_pixels")} | settings
-        # To patchwire None is the default, and in a call it switches a step off.
-        settings |= {key: False for key in own if settings.get(key) is None and getattr(type(self), key, None) is True}
-        processor = kind.read(ModelFiles.of({}), settings)
-        resampler = _pictures.PILLOW if type(self).__name__.endswith("Pil") else "torchvision"
-        sampling = processor.sampling_for("transformers", settings) if kind.is_for_video else None
-        recipe: Recipe = processor.as_recipe(resampler=resampler, sampling=sampling)
-        return recipe
+        family = _live_processors.read(self._original_class, self, settings)
+        sampling = family.sampling_for("transformers", settings) if family.is_for_video else None
+        return family.as_recipe(resampler=_live_processors.resampler_of(self._original_class), sampling=sampling)
 
     def _trial(self, recipe: Recipe, options: Mapping[str, Any], tensors: str | None) -> dict[str, Any]:
         """What transformers makes of small media with these settings. patchwire must make the same, in any release."""
@@ -211,7 +201,7 @@ class _Videos(_Accelerated):
     def _features(self: Any, media: Any, recipe: Recipe, options: Mapping[str, Any]) -> Any:
         self._trial(recipe, options, options.get("return_tensors"))
         files = [_sources.download(name) if _sources.is_url(name) else name for name in _sources.videos_in(media)]
-        settings = self._merge_and_standardize_kwargs(**options)
+        settings = _live_processors.settings_of(self, options)
         videos = [self._video(file, recipe, settings) for file in files]
         features = self._like_transformers([[result for result, _ in videos]], recipe, options)
         if settings.get("return_metadata"):
@@ -233,8 +223,7 @@ class _Videos(_Accelerated):
         metadata = VideoMetadata(count, header.average_fps, header.width, header.height, header.duration_seconds)
         chosen = self.sample_frames(metadata=metadata, **settings) if settings["do_sample_frames"] else range(count)
         metadata.frames_indices, metadata.video_backend = [int(index) for index in chosen], "patchwire"
-        exact = replace(recipe, sampling=FrameSampling(indices=metadata.frames_indices))
-        exact = replace(exact, decode=replace(exact.decode, composite_transparency=False))
+        exact = replace(recipe, sampling=FrameSampling(indices=metadata.frames_indices), decode=_VIDEO_DECODE)
         (result,) = process_all(self._client, [file], exact, None)
         found = replace(result.plan, frame_count=result.plan.frame_count or count)
         if obstacle := _torchcodec.obstacle_after(found, count, header):
@@ -270,8 +259,6 @@ def _is_rgb(picture: Any, converts: bool, data_format: str | None) -> bool:
     if arrays.is_dense(picture):
         is_bytes = arrays.dtype_name(picture) == "uint8" and picture.ndim == 3 and arrays.is_on_cpu(picture)
         return is_bytes and _pictures.channels_last(arrays.as_stored(picture), data_format).shape[-1] == 3
-    return (
-        isinstance(picture, str)
-        or (isinstance(picture, Image.Image) and (converts or picture.mode == "RGB"))
-        or (isinstance(picture, Encoded))
-    )
+    if isinstance(picture, str | Encoded):
+        return True
+    return isinstance(picture, Image.Image) and (converts or picture.mode == "RGB")

@@ -9,6 +9,7 @@ from transformers import BaseImageProcessor, BatchFeature
 
 from patchwire import prompts
 from patchwire.client import Client
+from patchwire.engines._live_processors import PILLOW
 from patchwire.engines.transformers import _features, _pictures
 from patchwire.internal import checks
 from patchwire.internal.inputs import open_media
@@ -82,7 +83,7 @@ class ImageProcessor(BaseImageProcessor):
         if backend is not None:
             use_fast = checks.choice("backend", backend, ("torchvision", "pil")) == "torchvision"
         if use_fast is not None and not checks.switch("use_fast", use_fast) and resampler == "torchvision":
-            resampler = _pictures.PILLOW
+            resampler = PILLOW
         arguments = {"resampler": resampler, "dtype": dtype, "max_tokens": max_tokens, "decode": decode}
         return cls(ModelFiles.read(name_or_folder, revision), client, arguments, options, timeout)
 

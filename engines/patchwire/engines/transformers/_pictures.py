@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import PIL
 from PIL import Image
 from transformers import image_utils
 from transformers.utils.import_utils import is_torchvision_available
@@ -18,10 +17,9 @@ from patchwire.client import Client
 from patchwire.engines._calls import process_each
 from patchwire.internal import arrays
 from patchwire.internal.inputs import Payload
-from patchwire.recipes import Decode, Recipe, Resampler
+from patchwire.recipes import Decode, Recipe
 from patchwire.results import Result
 
-PILLOW: Resampler = "pillow12" if int(PIL.__version__.partition(".")[0]) < 13 else "pillow"
 _FILE_DECODE = Decode(composite_transparency=False, scale_16_bit=False)
 """transformers turns upright what it opens itself, and drops its alpha."""
 _IMAGE_DECODE = Decode(apply_orientation=False, scale_16_bit=False)

@@ -18,16 +18,15 @@ from transformers import BatchFeature
 from transformers.video_utils import make_batched_metadata, make_batched_videos
 
 from patchwire import prompts
+from patchwire.engines import _live_processors
 from patchwire.engines._environment import shared_client
 from patchwire.engines.vllm._loading import Encoded, Frame, Mismatch, encoded_of
 from patchwire.errors import InvalidArgument, Unavailable
-from patchwire.recipes import Frames, FrameSampling, Recipe, families
-from patchwire.recipes.model_files import ModelFiles
+from patchwire.recipes import Frames, FrameSampling, Recipe
 from patchwire.results import Result
 
 _TIMEOUT_SECONDS = {"image": 30.0, "video": 120.0}
 _SAMPLING = ("do_sample_frames", "fps", "num_frames", "video_metadata")
-_NO_FILES = ModelFiles.of({})
 
 _threads = ThreadPoolExecutor(64, thread_name_prefix="patchwire-vllm")
 
@@ -141,12 +140,11 @@ def _has_file(media: object) -> bool:
 
 
 def _settings(processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
-    """What this call would go by, as the processor itself works it out."""
-    settings: dict[str, Any] = {name: getattr(processor, name, None) for name in processor.valid_kwargs.__annotations__}
     for name, value in options.items():
-        if value is None and settings.get(name) and name not in _SAMPLING:
+        is_saved = name in processor.valid_kwargs.__annotations__ and getattr(processor, name, None)
+        if value is None and is_saved and name not in _SAMPLING:
             raise Mismatch(f"{name} is set to None")
-    settings = dict(processor._standardize_kwargs(**{**settings, **options}))
+    settings = _live_processors.settings_of(processor, options)
     if str(settings.get("device") or "cpu") != "cpu":
         raise Mismatch("the processor runs on an accelerator, which rounds in its own way")
     if settings.get("input_data_format") not in (None, "channels_last" if processor.backend == "pil" else None):
@@ -154,19 +152,13 @@ def _settings(processor: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _recipe(processor: Any, settings: Mapping[str, Any], modality: str, dtype: Any, **parts: Any) -> Recipe:
-    name, valid = type(processor).__name__, processor.valid_kwargs.__annotations__
-    if not type(processor).__module__.startswith("transformers.models."):
-        raise Mismatch(f"{name} is not transformers' own")
+def _recipe(processor: Any, settings: Mapping[str, Any], dtype: Any, **parts: Any) -> Recipe:
+    theirs, given = type(processor), {key: value for key, value in settings.items() if key not in _SAMPLING}
     try:
-        kind = families.find(name, modality)
-        # To transformers a switch that is None is off, and to `read` it is the default.
-        given = {key: bool(value) if key.startswith("do_") else value for key, value in settings.items()}
-        given |= {key: getattr(processor, key, None) for key in kind.own_settings() if key not in valid}
-        family = kind.read(_NO_FILES, {key: value for key, value in given.items() if key not in _SAMPLING})
+        family = _live_processors.read(theirs, processor, given)
         if family.values.dtype == "float32":
             family = replace(family, dtype=dtype)
-        return family.as_recipe(resampler="pillow" if processor.backend == "pil" else "torchvision", **parts)
+        return family.as_recipe(resampler=_live_processors.resampler_of(theirs), **parts)
     except InvalidArgument as error:
         raise Mismatch(str(error)) from None
 
@@ -176,7 +168,7 @@ def _images(rendering: Rendering, processor: Any, images: Any, settings: dict[st
     is_nested = all(isinstance(each, list | tuple) for each in images)
     batch = [[*map(_media, prompt)] for prompt in (images if is_nested else [images])]
     first = batch[0][0]
-    recipe = _recipe(processor, settings, "image", rendering.dtypes["video" if isinstance(first, Frame) else "image"])
+    recipe = _recipe(processor, settings, rendering.dtypes["video" if isinstance(first, Frame) else "image"])
     calls = [
         [rendering.start(media, prompts.recipe_for(recipe, len(prompt) if is_nested else 1)) for media in prompt]
         for prompt in batch
@@ -192,7 +184,7 @@ def _images(rendering: Rendering, processor: Any, images: Any, settings: dict[st
 
 
 def _videos(rendering: Rendering, processor: Any, videos: Any, settings: dict[str, Any]) -> BatchFeature:
-    recipe = _recipe(processor, settings, "video", rendering.dtypes["video"], sampling=FrameSampling())
+    recipe = _recipe(processor, settings, rendering.dtypes["video"], sampling=FrameSampling())
     videos = make_batched_videos(videos)
     metadata, calls = make_batched_metadata(videos, video_metadata=settings.pop("video_metadata", None)), []
     batch = [_media(video, rank=4) for video in videos]
