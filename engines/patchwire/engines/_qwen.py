@@ -70,7 +70,7 @@ class QwenPrompts:
         given = self._encode(prompt) if isinstance(prompt, str) else _token_ids(prompt)
         media: dict[Modality, Sequence[Media]] = {"image": images, "video": videos}
         for token, modality in self._modalities.items():
-            _check_count(modality, media[modality], given.count(token))
+            _check_items(modality, media[modality], given.count(token))
         processed = {modality: self._process(modality, items, timeout) for modality, items in media.items()}
 
         token_ids: list[int] = []
@@ -155,9 +155,12 @@ def _token_ids(prompt: Any) -> list[int]:
         raise checks.refuse("the type of prompt", type(prompt).__name__, rule, "INVALID_REQUEST") from None
 
 
-def _check_count(modality: str, items: object, placeholders: int) -> None:
+def _check_items(modality: str, items: object, placeholders: int) -> None:
     if not isinstance(items, list | tuple):
         raise checks.refuse(f"{modality}s", items, "it must be a list", "INVALID_REQUEST")
+    if any(isinstance(item, Result) for item in items):
+        message = f"{modality}s has a Result, but each must be bytes, a path or other media: pass the file itself"
+        raise InvalidArgument(message, "INVALID_MEDIA")
     if len(items) != placeholders:
         raise InvalidArgument(
             f"the prompt has {placeholders} of <|{modality}_pad|>, but {modality}s has {len(items)}: "
