@@ -36,7 +36,7 @@ class Parts:
         self._call, self._scheduler, self._replies, self._deliver = call, scheduler, replies, deliver
         self._request: pb.Batch = call.request
         self._offsets = [0, *itertools.accumulate(media.upload_bytes for media in self._request.media)]
-        self._pending = deque(self._cut(range(len(self._request.items))))
+        self._pending = deque(self._cut(range(len(self._request.items)), 2 * scheduler.size))
         self._delivering = asyncio.Lock()
         self._failed: dict[int, PatchwireError] = {}
 
@@ -61,10 +61,10 @@ class Parts:
             index = min(self._failed)
             raise batches.named(self._failed[index], index, self._request.items[index].HasField("sampling"))
 
-    def _cut(self, indices: range, keeps_media_whole: bool = True) -> Iterator[range]:
-        """Items of one media stay together, so that a video is indexed once."""
+    def _cut(self, indices: range, count: int, keeps_media_whole: bool = True) -> Iterator[range]:
+        """Into `count` parts, or more if they are large. Items of one media stay together, so that a video is indexed once."""
         items, media = self._request.items, self._request.media
-        most = min(_MAX_PART_ITEMS, math.ceil(len(indices) / (2 * self._scheduler.size)))
+        most = min(_MAX_PART_ITEMS, math.ceil(len(indices) / count))
         start, size_bytes = indices.start, 0
         for index in indices:
             if index > start and keeps_media_whole and items[index].media == items[index - 1].media:
@@ -107,7 +107,7 @@ class Parts:
         if part:
             items = self._request.items
             are_copies = items[part[0]].media == items[part[0] - 1].media and not self._are_windows(part)
-            self._pending.extendleft(reversed([*self._cut(part, keeps_media_whole=not are_copies)]))
+            self._pending.extendleft(reversed([*self._cut(part, self._scheduler.size, not are_copies)]))
 
     def _are_windows(self, part: range) -> bool:
         """Those must come back in order."""
