@@ -62,7 +62,7 @@ class Parts:
             raise batches.named(self._failed[index], index, self._request.items[index].HasField("sampling"))
 
     def _cut(self, indices: range, count: int, keeps_media_whole: bool = True) -> Iterator[range]:
-        """Into `count` parts, or more if they are large. Items of one media stay together, so that a video is indexed once."""
+        """Into about `count` parts. Items of one media stay together, so that a video is indexed once."""
         items, media = self._request.items, self._request.media
         most = min(_MAX_PART_ITEMS, math.ceil(len(indices) / count))
         start, size_bytes = indices.start, 0
