@@ -13,10 +13,8 @@ from functools import partial
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from patchwire import prompts
-from patchwire.client._base import BaseClient
-from patchwire.client._client import Client
+from patchwire.client._client import BaseClient, Client, Prepared, Results, present_as
 from patchwire.client._many import PROMPT_WINDOW, Many, or_raise
-from patchwire.client._methods import Prepared, Results, present_as
 from patchwire.client.transport import Call
 from patchwire.internal.inputs import Media
 from patchwire.recipes import RecipeLike
