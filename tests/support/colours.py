@@ -7,6 +7,8 @@ import zlib
 import av
 import numpy as np
 
+from tests.support import media
+
 PQ, HLG, SRGB = 16, 18, 13
 BT2020, DISPLAY_P3 = 9, 12
 FROM_SRGB = {
@@ -55,8 +57,11 @@ def samples(unit, bits):
 def video(units, codec="ffv1", container="matroska", pix_fmt="yuv420p10le", options=None, matrix=BT2020, **tags):
     """`units` are frames of RGB from 0 to 1. Without a `colorspace` among the tags, the matrix is not named."""
     file, is_full = io.BytesIO(), tags.get("color_range") == 2
+    options = {"threads": "1", **(options or {})}
+    if codec == "libx265":
+        options = media.for_x265(options, len(units := list(units)))
     with av.open(file, "w", format=container) as output:
-        stream = output.add_stream(codec, rate=25, options={"threads": "1", **(options or {})})
+        stream = output.add_stream(codec, rate=25, options=options)
         for unit in units:
             if not stream.codec_context.is_open:
                 stream.height, stream.width, stream.pix_fmt = *unit.shape[:2], pix_fmt

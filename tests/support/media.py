@@ -36,6 +36,12 @@ def moving_frames(count, height=48, width=64):
         yield frame
 
 
+def for_x265(options, frame_count):
+    """With B-frames and under three frames, x265 takes the decoding times from memory that it has not set."""
+    parts = ["log-level=none:pools=1", options.get("x265-params"), "bframes=0" * (frame_count < 3)]
+    return options | {"x265-params": ":".join(filter(None, parts))}
+
+
 def video(frames, codec="libx264", container="mp4", *, pix_fmt="yuv420p", options=None, ticks=None, **settings):
     """`ticks` are the frames' times in frame periods. `prepare(stream)` runs before the first frame."""
     file, rate = io.BytesIO(), settings.get("rate", 25)
@@ -44,7 +50,7 @@ def video(frames, codec="libx264", container="mp4", *, pix_fmt="yuv420p", option
         # With AVX-512 x264's bytes depend on what its memory held before, unless it is told to match other processors.
         options["x264-params"] = ":".join(filter(None, ["cpu-independent=1", options.get("x264-params")]))
     if codec == "libx265":
-        options["x265-params"] = "log-level=none:pools=1:" + options.get("x265-params", "")
+        options = for_x265(options, len(frames := list(frames)))
     with av.open(file, "w", format=container, container_options=settings.get("muxer", {})) as output:
         stream = output.add_stream(codec, rate=rate, options=options)
         for index, pixels in enumerate(frames):

@@ -60,7 +60,7 @@ def by_zscale(data, filters):
         {"pix_fmt": "gbrp16le", "colorspace": 0},
         {"colorspace": 2},
         {"matrix": 1, "colorspace": 1},
-        {"codec": "libx265", "container": "mp4", "options": {"x265-params": "log-level=none:pools=1:lossless=1"}},
+        {"codec": "libx265", "container": "mp4", "options": {"x265-params": "lossless=1"}},
     ],
     ids=str,
 )
@@ -89,7 +89,7 @@ def test_a_wide_gamut_video_is_converted():
 def test_highlights_follow_the_curve_of_bt_2390(tags, peak):
     nits = np.array([1, 10, 50, 100, 203, 400, 600, 1000, 2000, 4000])
     unit = np.broadcast_to(colours.pq(nits).repeat(16)[:, None], (64, 160, 3))
-    options = {"x265-params": f"log-level=none:pools=1:lossless=1{tags}", "preset": "ultrafast"}
+    options = {"x265-params": f"lossless=1{tags}", "preset": "ultrafast"}
     found = shown(hdr_video([unit], codec="libx265", container="mp4", options=options))[0, 0, 8::16]
 
     given, most = np.minimum(colours.pq(nits) / colours.pq(peak), 1), colours.pq(203) / colours.pq(peak)
