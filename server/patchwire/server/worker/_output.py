@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from patchwire.errors import PatchwireError, ResourceExhausted
+from patchwire.errors import ResourceExhausted
 from patchwire.plan import Layout, Plan, Planes420, Tensors
 from patchwire.preprocessing.job import Threads
 from patchwire.results import Outcome, Result, TensorSpec
@@ -81,7 +81,7 @@ class Output:
         self._lengths: list[int] = []
         self._starts = [0]
         self._routed = _UNROUTED
-        self._held: dict[int, tuple[Result, pb.Header] | PatchwireError] = {}
+        self._held: dict[int, tuple[Result, pb.Header] | pb.ItemOutcome] = {}
         self._held_offsets: list[int] = []
 
     @property
@@ -138,8 +138,8 @@ class Output:
             self._held[index] = outcome, self._routed
             self._held_offsets += self._offsets
             self._start += self._slot_bytes
-        else:
-            self._held[index] = outcome
+        else:  # Not the error itself, whose traceback would keep the item's decoder and pixels.
+            self._held[index] = failed_item(index, outcome)
         self._routed = _UNROUTED
 
     def take_items(self, request: pb.Batch) -> bytes:
@@ -149,8 +149,8 @@ class Output:
         timings: defaultdict[str, float] = defaultdict(float)
         last = None
         for index, held in self._held.items():
-            if isinstance(held, PatchwireError):
-                response.header.items.append(failed_item(index, held))
+            if isinstance(held, pb.ItemOutcome):
+                response.header.items.append(held)
                 continue
             result, routed = held
             header = response.header.items.add(index=index).header
