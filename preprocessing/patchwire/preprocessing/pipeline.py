@@ -272,6 +272,7 @@ def _prepare_small_crop(still: Still, bound: Size, job: Job) -> Callable[[], Res
         executor.plan = job.route(planned, False)
         with job.timing("decode"):
             pixels = still.decode()
+        job.checkpoint()
         into = executor.place_of_source(tensors := job.allocate(executor.plan.specs))
         crop = buffers.borrow_pixels("random crop", view.size) if into is None else into
         with job.timing("resize"):

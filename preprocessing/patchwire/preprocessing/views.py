@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -22,16 +22,13 @@ class Renderer:
     resize that is cropped only what the crop keeps."""
 
     def __init__(self, views: Sequence[View], threads: Threads) -> None:
-        self._views, self._threads = views, threads
+        self._threads = threads
+        self._made = dict.fromkeys(each for view in views for each in lineage(view))
         self._shared: dict[View, str] = {}
         self._kept: dict[View, Pixels] = {}
         if len(views) > 1:
             uses = Counter([*views, *(view.parent for view in self._made)])
             self._shared = {view: f"shared {at}" for at, view in enumerate(each for each in uses if uses[each] > 1)}
-
-    @cached_property
-    def _made(self) -> dict[Derived, None]:
-        return dict.fromkeys(each for view in self._views for each in lineage(view))
 
     def measure(self) -> tuple[int, Size, Size]:
         """About the most memory that it takes, its largest view, and the most that lies between a resize's passes."""
