@@ -335,8 +335,9 @@ def test_running_out_of_descriptors_is_resource_exhausted_and_passes():
         resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (96, 96))
         with stopped(*server.workers):
             calls = [stub.Process(pb.ProcessRequest(media={"data": PNG}, preset="frames")) for _ in range(100)]
-            calls += [stub.ProcessUpload(hostile.upload(PNG)) for _ in range(5)]
-            assert refusal(calls.pop()) == ("RESOURCE_EXHAUSTED", "OUT_OF_DESCRIPTORS")
+            wait_until(lambda: any(call.done() for call in calls))  # Or an upload may overtake them, and find one free.
+            uploads = [stub.ProcessUpload(hostile.upload(PNG)) for _ in range(5)]
+            assert {*map(refusal, uploads)} == {("RESOURCE_EXHAUSTED", "OUT_OF_DESCRIPTORS")}
         outcomes = collections.Counter()
         for call in calls:
             try:
