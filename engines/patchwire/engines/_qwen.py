@@ -1,7 +1,6 @@
 """A Qwen-VL prompt with its media processed, and each placeholder grown to its tokens."""
 
 import hashlib
-import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -149,8 +148,8 @@ def load_tokenizer(model: Any, revision: str | None) -> Tokenizer:
 
 def _token_ids(prompt: Any) -> list[int]:
     try:
-        return [*map(operator.index, prompt)]
-    except TypeError:
+        return [*map(int, prompt)]
+    except (TypeError, ValueError):
         rule = "it must be text or token ids. For chat messages, call apply_chat_template first, or use the plugin"
         raise checks.refuse("the type of prompt", type(prompt).__name__, rule, "INVALID_REQUEST") from None
 
