@@ -91,9 +91,17 @@ def test_the_two_time_steps_are_one_read_only_view(each_transport):
     patches = result["vision_patches_bthwc"]
     assert (patches.dtype, patches.strides[1], patches.flags.writeable) == (ml_dtypes.bfloat16, 0, False)
     assert (result.request_id, result.warnings) == ("mine", ())
-    assert {"queue_seconds", "decode_seconds", "total_seconds"} <= result.timings.keys()
     assert len(pickle.dumps(result)) < patches.nbytes * 0.6
     assert pickle.loads(pickle.dumps(result)) == result == preprocessing.process(PNG, "inkling")
+
+
+@pytest.mark.parametrize("transport", ["shared_memory", "stream"])
+def test_a_result_has_the_timings_of_the_stages_that_ran(server, transport):
+    unseen = media.encode(np.random.default_rng().integers(256, size=(9, 9, 3), dtype=np.uint8))
+    with Client(server.address, transport) as client:
+        miss, hit = (client.process(unseen, "inkling").timings.keys() for _ in range(2))
+    assert miss >= {"queue_seconds", "decode_seconds", "total_seconds"}
+    assert hit & {"queue_seconds", "decode_seconds", "total_seconds"} == {"total_seconds"}
 
 
 def test_a_result_owns_its_memory(server):

@@ -35,7 +35,8 @@ def upload(size, *chunks):
 
 def test_a_reply_is_a_header_then_chunks_then_timings(stub):
     case = vectors.load("patches")["patches"][1]
-    request = pb.ProcessRequest(media=pb.Media(data=media.encode(vectors.picture(*case["image"]))), preset="inkling")
+    data = media.encode(vectors.picture(*case["image"]))
+    request = pb.ProcessRequest(media=pb.Media(data=data), preset="inkling", skip_cache=True)  # A hit has no decode.
     header, *chunks, trailer = responses = list(stub.Process(request))
     assert list(header.header.plan.tensors[0].stored_shape) == [1508, 1, 40, 40, 3]
     assert sum(len(each.chunk) for each in chunks) == 1508 * 40 * 40 * 3 * 2
