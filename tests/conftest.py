@@ -10,6 +10,8 @@ from tests.support.servers import serve
 
 # Triton reads this when it is imported, which transformers may do first. make test-gpu turns it off.
 os.environ.setdefault("TRITON_INTERPRET", "1")
+# Tests run side by side, where torch's threads would spin while they wait for one that has no core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # The tests' own encoders and resamplers have threads, which a DataLoader's worker would wait for if it collected them.
 os.register_at_fork(before=gc.collect)
 
