@@ -133,6 +133,7 @@ class Comparison:
         if theirs["digest"] != ours["digest"]:
             raise SystemExit(f"{row.name}: the output differs from the release's, so its time would mean nothing")
         calls = math.ceil(TURN_SECONDS / min(theirs["seconds"], ours["seconds"]) / row.at_a_time) * row.at_a_time
+        calls = max(calls, row.min_turn_calls)
         pairs, end = [], time.monotonic() + ROW_SECONDS
         while not pairs or time.monotonic() < end:
             pairs.append(tuple(reply["seconds"] / calls for reply in both("time", calls)))
@@ -157,9 +158,12 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=330, help="stop after this long, once each row has a round")
     parser.add_argument("--photos", type=Path, help="a folder of JPEGs to time as well")
     parser.add_argument("--itself", action="store_true", help="put today's code on both sides, to check the method")
+    parser.add_argument("--load", action="store_true", help="time a full load on every core, in place of the rows")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        rows = list(release_rows.rows(Path(folder), options.photos))
+        rows = [
+            *(release_rows.load_rows(Path(folder)) if options.load else release_rows.rows(Path(folder), options.photos))
+        ]
     comparisons = [Comparison(row) for row in rows if re.search(options.rows, row.name, re.IGNORECASE)]
     if not comparisons:
         parser.error(f"no row matches {options.rows!r}. The rows are:\n" + "\n".join(row.name for row in rows))
@@ -170,7 +174,8 @@ def main() -> None:
     for each, number in itertools.product(comparisons, range(release_rows.PICTURES)):
         each.row.media(number)  # The first run encodes them.
 
-    harness.pin_to_one_core()
+    if not options.load:
+        harness.pin_to_one_core()
     end, numbers = time.monotonic() + options.seconds, itertools.count(1001, 1001)
     while time.monotonic() < end and (waiting := [each for each in comparisons if each.needs_more]):
         print(f"{len(waiting)} rows to go, {end - time.monotonic():.0f} s left", file=sys.stderr)
@@ -183,7 +188,7 @@ def main() -> None:
 
     other = "itself" if options.itself else f"commit {release.COMMIT}"
     harness.print_table(
-        f"Today's time over that of {other}, on one core; ms a call; all outputs equal",
+        f"Today's time over that of {other}, on {len(os.sched_getaffinity(0))} core(s); ms a call; all outputs equal",
         ["", other, "today", "ratio", "noise", "rounds", f"within {LIMIT}"],
         [each.cells() for each in comparisons],
     )

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,7 @@ class Row:
     call: Callable[..., Any]
     """Takes a client or `preprocessing`, then the media."""
     at_a_time: int = 1
+    min_turn_calls: int = 1
 
     @property
     def name(self) -> str:
@@ -45,7 +46,7 @@ class Row:
     @property
     def warm_up_calls(self) -> int:
         """A miss is timed on a cache that is full."""
-        return 48 if self.way == MISS else 1 if self.is_long else 3 * self.at_a_time
+        return self.at_a_time if self.is_long else 48 if self.way == MISS else 3 * self.at_a_time
 
 
 def pictures(height: int, width: int) -> Callable[[int], list[Path]]:
@@ -94,6 +95,17 @@ def rows(folder: Path, photos: Path | None) -> Iterator[Row]:
         ("video sample of 20 s clips", pair(600, 0, 3), sample),
     ):
         yield from (Row(job, way, media, call) for way in (IN_PROCESS, SHARED))
+
+
+def jobs(folder: Path, way: str) -> Iterator[Row]:
+    """One row for each job."""
+    return (replace(row, way=way) for row in rows(folder, None) if row.way == IN_PROCESS and row.at_a_time == 1)
+
+
+def load_rows(folder: Path) -> Iterator[Row]:
+    """Five callers keep every core busy, in turns so long that their start and end hardly count."""
+    calls = {"Inkling 1080p, default rescale": 40, "SigLIP float32": 60, "video, 9 frames": 10}
+    return (replace(row, at_a_time=5, min_turn_calls=calls[row.job]) for row in jobs(folder, MISS) if row.job in calls)
 
 
 class Caller:
@@ -150,6 +162,7 @@ def main(folder: str, kept: str, photos: str) -> None:
     """Prints a line when it is ready, then answers each line, [method, row, arguments...], with a line."""
     inputs.KEPT = Path(kept)
     by_name = {row.name: row for row in rows(Path(folder), Path(photos) if photos else None)}
+    by_name |= {row.name: row for row in (*jobs(Path(folder), MISS), *load_rows(Path(folder)))}
     with harness.serve("--cache-bytes", "256Mi") as server, ThreadPoolExecutor(5) as threads:
         caller = Caller(server.address, Path(folder), threads)
         print("{}", flush=True)

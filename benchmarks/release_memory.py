@@ -1,0 +1,57 @@
+"""The peak memory of each job on one core, today's beside the release's.
+
+It is the growth of the proportional set size of the caller, the server and the worker together, so a page that they
+share counts once. Each row has new processes, and makes three calls. Another core takes the samples.
+"""
+
+import os
+import select
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from benchmarks import harness, release_rows
+from benchmarks.against_release import start_side
+from benchmarks.release_rows import IN_PROCESS, MISS, Row
+from tests.support import release
+
+CALLS = 3
+
+
+def megabytes(processes: list[psutil.Process]) -> float:
+    return sum(process.memory_full_info().pss for process in processes) / 1e6
+
+
+def growth(python: str, row: Row) -> float:
+    cores = os.sched_getaffinity(0)
+    harness.pin_to_one_core()
+    with start_side(python, None) as side:
+        os.sched_setaffinity(0, cores)
+        caller = psutil.Process(side.process.pid)
+        processes = [caller, *caller.children(recursive=True)]
+        at_rest = peak = megabytes(processes)
+        side.send(["time", row.name, 0, CALLS])
+        while not select.select([side.process.stdout], [], [], 0)[0]:
+            peak = max(peak, megabytes(processes))
+        side.receive()
+    return peak - at_rest
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        rows = [row for way in (IN_PROCESS, MISS) for row in release_rows.jobs(Path(folder), way)]
+    cells = []
+    for row in rows:
+        for number in range(CALLS):
+            row.media(number)  # The first run encodes them.
+        theirs, ours = (growth(python, row) for python in (str(release.python()), sys.executable))
+        cells.append([row.name, f"{theirs:.0f}", f"{ours:.0f}", f"{ours / theirs:.2f}"])
+    harness.print_table(
+        "Peak memory above that at rest, in MB", ["", f"commit {release.COMMIT}", "today", "ratio"], cells
+    )
+
+
+if __name__ == "__main__":
+    main()
