@@ -4,7 +4,7 @@ import pickle
 import select
 import socket
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +51,7 @@ def recording_proxy(path, target):
     recorded = (bytearray(), bytearray())
 
     def relay():
-        with listener.accept()[0] as near, socket.socket(socket.AF_UNIX) as far:
+        with listener.accept()[0] as near, socket.socket(socket.AF_UNIX) as far, suppress(ConnectionResetError):
             far.connect(str(target))
             while True:
                 for ready in select.select([near, far], [], [])[0]:
