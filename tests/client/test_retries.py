@@ -105,12 +105,12 @@ def test_a_call_outlives_a_restart_of_its_server():
 
 @pytest.mark.parametrize("transport", ["shared_memory", "stream"])
 def test_a_stream_keeps_its_drawn_seed_and_gives_each_batch_once(own_server, transport):
-    recipe = recipes.frames(recipes.FrameSampling(24, "random_clip"), recipes.Resize((1200, 1200), "bilinear"))
+    recipe = recipes.frames(recipes.FrameSampling(48, "random_clip"), recipes.Resize((1200, 1200), "bilinear"))
     batches = []
     with Client(own_server.address, transport) as client:
         for batch in client.stream(media.clip(200), recipe, 2):
             batches.append(batch)
-            if len(batches) in (1, 5):
+            if len(batches) in (1, 12):  # About 100 MB follow each kill, which is more than gRPC reads ahead.
                 own_server.workers[0].kill()
         assert client.info().worker_restarts == 2
     (seed,) = {batch.plan.seed for batch in batches}
