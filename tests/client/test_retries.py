@@ -110,7 +110,7 @@ def test_a_stream_keeps_its_drawn_seed_and_gives_each_batch_once(own_server, tra
     with Client(own_server.address, transport) as client:
         for batch in client.stream(media.clip(200), recipe, 2):
             batches.append(batch)
-            if len(batches) in (1, 12):  # About 100 MB follow each kill, which is more than gRPC reads ahead.
+            if len(batches) in (1, 12):  # About 100 MB follow each kill, since gRPC reads ahead.
                 own_server.workers[0].kill()
         assert client.info().worker_restarts == 2
     (seed,) = {batch.plan.seed for batch in batches}
